@@ -1,0 +1,43 @@
+# Sets KILN_PLATFORM (cpu, cuda or hip), KILN_ARCHITECTURES and KILN_SM90 from the variables that
+# PyTorch extensions conventionally read. Nothing is guessed from the machine that compiles.
+
+string(REGEX MATCHALL "[^; ,]+" cuda_architectures "$ENV{TORCH_CUDA_ARCH_LIST}")
+string(REGEX MATCHALL "[^; ,]+" hip_architectures "$ENV{PYTORCH_ROCM_ARCH}")
+
+if(cuda_architectures AND hip_architectures)
+  message(FATAL_ERROR "Both TORCH_CUDA_ARCH_LIST and PYTORCH_ROCM_ARCH are set: unset one.")
+elseif(cuda_architectures)
+  set(KILN_PLATFORM cuda)
+  set(KILN_ARCHITECTURES ${cuda_architectures})
+elseif(hip_architectures)
+  set(KILN_PLATFORM hip)
+  set(KILN_ARCHITECTURES ${hip_architectures})
+elseif("$ENV{FORCE_CUDA}" STREQUAL "1")
+  message(FATAL_ERROR "FORCE_CUDA=1 needs TORCH_CUDA_ARCH_LIST, such as \"8.0;9.0a\".")
+else()
+  set(KILN_PLATFORM cpu)
+  set(KILN_ARCHITECTURES "")
+endif()
+
+string(COMPARE EQUAL "$ENV{FORCE_SM90}" "1" KILN_SM90)
+if(KILN_SM90 AND NOT "9.0a" IN_LIST KILN_ARCHITECTURES AND NOT "9.0a+PTX" IN_LIST KILN_ARCHITECTURES)
+  message(FATAL_ERROR "FORCE_SM90=1 needs 9.0a in TORCH_CUDA_ARCH_LIST.")
+endif()
+message(STATUS "kiln_ops: platform ${KILN_PLATFORM}, architectures [${KILN_ARCHITECTURES}], sm90 ${KILN_SM90}")
+
+# Compiles SOURCES into _native. The flags are spelled out because older CMakes refuse 10.0f.
+function(kiln_add_cuda_kernels name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ARCHITECTURES;SOURCES")
+  add_library(${name} OBJECT ${arg_SOURCES})
+  foreach(architecture IN LISTS arg_ARCHITECTURES)
+    if(NOT architecture MATCHES "^([0-9]+)\\.([0-9][af]?)(\\+PTX)?$")
+      message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST has '${architecture}': write it like 8.6, 9.0a or 9.0+PTX.")
+    endif()
+    set(number ${CMAKE_MATCH_1}${CMAKE_MATCH_2})
+    target_compile_options(${name} PRIVATE -gencode=arch=compute_${number},code=sm_${number})
+    if(CMAKE_MATCH_3)
+      target_compile_options(${name} PRIVATE -gencode=arch=compute_${number},code=compute_${number})
+    endif()
+  endforeach()
+  target_link_libraries(_native PRIVATE ${name})
+endfunction()

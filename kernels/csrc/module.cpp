@@ -1,0 +1,98 @@
+// kiln_ops._native. Tensors arrive as addresses in tuples that kiln_ops.backends.abi builds, so the
+// module depends on no version of torch.
+#include <pybind11/pybind11.h>
+
+#include <stdexcept>
+
+#include "kernels.h"
+
+namespace py = pybind11;
+
+namespace kiln {
+namespace {
+
+// Reads a tuple from left to right, each item as the type of the field that it initialises.
+class Fields {
+ public:
+  explicit Fields(const py::tuple& items) : items_(items) {}
+
+  template <typename T>
+  operator T() {
+    const py::object item = items_[next_++];
+    if constexpr (std::is_pointer_v<T>) {
+      return reinterpret_cast<T>(item.cast<uintptr_t>());
+    } else if constexpr (std::is_enum_v<T>) {
+      return static_cast<T>(item.cast<int>());
+    } else {
+      return item.cast<T>();
+    }
+  }
+
+ private:
+  const py::tuple& items_;
+  size_t next_ = 0;
+};
+
+template <typename T>
+T parse(Fields next);
+
+template <>
+[[maybe_unused]] Stream parse(Fields next) {
+  return {.device = next, .handle = next};
+}
+
+template <>
+[[maybe_unused]] Rows parse(Fields next) {
+  Rows rows{.data = next, .dtype = next, .rank = next, .count = 1, .width = next};
+  if (rows.rank < 1 || rows.rank > kMaxRank) throw std::invalid_argument("kiln_ops: unsupported number of strides");
+  for (int axis = 0; axis < rows.rank; ++axis) {
+    rows.sizes[axis] = next;
+    rows.strides[axis] = next;
+    rows.count *= rows.sizes[axis];
+  }
+  return rows;
+}
+
+template <>
+[[maybe_unused]] Forward parse(Fields next) {
+  return {.ids = next, .mask = next, .ignore_index = next, .scale = next, .logp = next, .stats = next};
+}
+
+template <>
+[[maybe_unused]] Backward parse(Fields next) {
+  return {.ids = next, .stats = next, .grad_logp = next, .scale = next,
+          .first_column = next, .out = next, .out_stride = next};
+}
+
+template <>
+[[maybe_unused]] RatioKl parse(Fields next) {
+  return {.policy = next, .ref = next, .old_logp = next, .count = next,
+          .scale = next, .ratio = next, .kl = next, .kl_slope = next};
+}
+
+template <typename>
+using Tuple = const py::tuple&;
+
+template <typename... Args>
+void bind(py::module_& module, const char* name, void (*launcher)(Args...)) {
+  module.def(name, [launcher](Tuple<Args>... args) { launcher(parse<std::decay_t<Args>>(Fields(args))...); });
+}
+
+}  // namespace
+}  // namespace kiln
+
+PYBIND11_MODULE(_native, module) {
+  using namespace kiln;
+  module.attr("PLATFORM") = KILN_PLATFORM;
+  module.attr("ARCHITECTURES") = KILN_ARCHITECTURES;
+  module.attr("HAS_SM90") = static_cast<bool>(KILN_HAS_SM90);
+  module.attr("MAX_RANK") = kMaxRank;
+#if KILN_HAS_GPU
+  bind(module, "native_row_stats", native::row_stats);
+  bind(module, "native_logits_grad", native::logits_grad);
+  bind(module, "native_ratio_kl", native::ratio_kl);
+#endif
+#if KILN_HAS_SM90
+  bind(module, "sm90_row_stats", sm90::row_stats);
+#endif
+}

@@ -1,0 +1,75 @@
+// The few things that CUDA and HIP spell differently, and checked launches.
+#pragma once
+
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#define KILN_GPU(name) hip##name
+#else
+#include <cuda_runtime.h>
+#define KILN_GPU(name) cuda##name
+#endif
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "kernels.h"
+
+#define KILN_DEVICE __device__ __forceinline__
+
+namespace kiln {
+
+// Shuffles stay within 32 lanes, so a 64-wide wavefront acts as two warps and sums in the same order.
+constexpr int kLanes = 32;
+
+KILN_DEVICE float shuffle_xor(float value, int lane_mask) {
+#if defined(__HIP__)
+  return __shfl_xor(value, lane_mask, kLanes);
+#else
+  return __shfl_xor_sync(0xffffffffu, value, lane_mask);
+#endif
+}
+
+constexpr float kLog2E = 1.4426950408889634f;
+
+// One instruction; results below 2^-126 become 0.
+KILN_DEVICE float fast_exp2(float x) {
+#if defined(__HIP__)
+  return __builtin_amdgcn_exp2f(x);
+#else
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#endif
+}
+
+template <typename Int>
+__host__ __device__ constexpr Int ceil_div(Int a, Int b) {
+  return (a + b - 1) / b;
+}
+
+inline void check(KILN_GPU(Error_t) status, const char* what) {
+  if (status == KILN_GPU(Success)) return;
+  (void)KILN_GPU(GetLastError)();  // or the next launch would report it again
+  throw std::runtime_error(std::string("kiln_ops: ") + what + ": " + KILN_GPU(GetErrorString)(status));
+}
+
+inline KILN_GPU(Stream_t) activate(Stream stream) {
+  check(KILN_GPU(SetDevice)(stream.device), "selecting the device");
+  return static_cast<KILN_GPU(Stream_t)>(stream.handle);
+}
+
+// Launches `kernel(first_block, args...)` as often as it takes: HIP allows 2^32 threads in a grid.
+template <typename Kernel, typename... Args>
+void launch(const char* name, Kernel kernel, int64_t blocks, int threads, int shared_bytes, Stream stream,
+            const Args&... args) {
+  constexpr int64_t kMaxBlocks = 1 << 21;
+  const auto handle = activate(stream);
+  for (int64_t first = 0; first < blocks; first += kMaxBlocks) {
+    const auto grid = static_cast<unsigned>(std::min(kMaxBlocks, blocks - first));
+    kernel<<<grid, threads, shared_bytes, handle>>>(first, args...);
+    check(KILN_GPU(GetLastError)(), name);
+  }
+}
+
+}  // namespace kiln

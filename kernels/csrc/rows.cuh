@@ -1,0 +1,108 @@
+// Reads a row 16 bytes at a time, wherever it starts, and never beyond its ends.
+#pragma once
+
+#include "elements.cuh"
+
+namespace kiln {
+
+struct alignas(16) Vector {
+  uint32_t words[4];
+};
+
+constexpr int kLineBytes = 128;
+
+template <typename T>
+KILN_DEVICE const typename T::Bits* row_start(const Rows& rows, int64_t row) {
+  int64_t offset = 0;
+#pragma unroll  // a run-time index would copy `rows` to local memory
+  for (int axis = 0; axis < kMaxRank; ++axis) {
+    const int64_t outer = axis + 1 < rows.rank ? row / rows.sizes[axis] : 0;
+    offset += (row - outer * rows.sizes[axis]) * rows.strides[axis];
+    row = outer;
+  }
+  return static_cast<const typename T::Bits*>(rows.data) + offset;
+}
+
+// A row as a body of whole vectors between two edges that are read an element at a time. Each edge
+// holds at least a vector, so the aligned loads that straddle the body stay inside the row.
+template <typename T>
+struct RowSplit {
+  using Bits = typename T::Bits;
+  static constexpr int kPerVector = sizeof(Vector) / sizeof(Bits);
+  static constexpr int kPerLine = kLineBytes / sizeof(Bits);
+
+  int head;
+  int edge_count;
+  int shift;  // bytes from `aligned` to the body
+  int64_t vectors;
+  const Vector* aligned;
+
+  KILN_DEVICE RowSplit(const Bits* start, int64_t width, int wanted_head = kPerLine) {
+    head = width < wanted_head ? static_cast<int>(width) : wanted_head;
+    vectors = width - head < kPerVector ? 0 : (width - head) / kPerVector - 1;
+    edge_count = static_cast<int>(width - vectors * kPerVector);
+    shift = reinterpret_cast<uintptr_t>(start + head) % sizeof(Vector);
+    aligned = reinterpret_cast<const Vector*>(reinterpret_cast<const char*>(start + head) - shift);
+  }
+
+  KILN_DEVICE int64_t edge_column(int index) const { return index < head ? index : index + vectors * kPerVector; }
+
+  // How many vectors a step of `size` finds from `first` on.
+  KILN_DEVICE int available(int64_t first, int size) const {
+    return vectors - first < size ? static_cast<int>(vectors - first) : size;
+  }
+};
+
+template <typename T>
+KILN_DEVICE Vector minus_infinity() {
+  return {{T::kMinusInfinityWord, T::kMinusInfinityWord, T::kMinusInfinityWord, T::kMinusInfinityWord}};
+}
+
+// One 16-byte access, which the compiler may not split even if some words go unused.
+KILN_DEVICE Vector load_whole(const Vector* address) {
+  const uint4 value = *reinterpret_cast<const uint4*>(address);
+  return {{value.x, value.y, value.z, value.w}};
+}
+
+template <typename T, int kThreads, int kWordShift, int kCount>
+KILN_DEVICE void load_straddling(const Vector* aligned, int bit_shift, int available, Vector (&out)[kCount]) {
+  Vector pairs[kCount][2];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const int index = i * kThreads + threadIdx.x;
+    pairs[i][0] = index < available ? load_whole(aligned + index) : minus_infinity<T>();
+    pairs[i][1] = index < available ? load_whole(aligned + index + 1) : minus_infinity<T>();
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+#pragma unroll
+    for (int word = 0; word < 4; ++word) {
+      const int low = word + kWordShift, high = low + 1;
+      out[i].words[word] = __funnelshift_r(pairs[i][low / 4].words[low % 4], pairs[i][high / 4].words[high % 4],
+                                           T::kPerWord == 1 ? 0 : bit_shift);
+    }
+  }
+}
+
+// Gives each thread every kThreads-th vector from `shift` bytes past `aligned`, and -inf past `available`.
+// Which thread gets a column does not depend on the row's address, so neither does the order of a sum.
+template <typename T, int kThreads, int kCount>
+KILN_DEVICE void load_vectors(const Vector* aligned, int shift, int available, Vector (&out)[kCount]) {
+  if (shift == 0) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int index = i * kThreads + threadIdx.x;
+      out[i] = index < available ? load_whole(aligned + index) : minus_infinity<T>();
+    }
+    return;
+  }
+  const int bit_shift = shift % 4 * 8;
+  switch (shift / 4) {
+    case 0: return load_straddling<T, kThreads, 0>(aligned, bit_shift, available, out);
+    case 1: return load_straddling<T, kThreads, 1>(aligned, bit_shift, available, out);
+    case 2: return load_straddling<T, kThreads, 2>(aligned, bit_shift, available, out);
+    default: return load_straddling<T, kThreads, 3>(aligned, bit_shift, available, out);
+  }
+}
+
+}  // namespace kiln

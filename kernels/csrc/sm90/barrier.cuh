@@ -1,0 +1,58 @@
+// Hopper's mbarrier, and the bulk copy that completes on one.
+#pragma once
+
+#include "platform.cuh"
+
+namespace kiln::sm90 {
+
+KILN_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Lives in shared memory. A phase ends when all arrivals and all expected bytes are in.
+struct Barrier {
+  uint64_t state;
+
+  KILN_DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+  }
+
+  KILN_DEVICE void arrive_expecting(uint32_t bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                 : "memory");
+  }
+
+  KILN_DEVICE void wait(uint32_t parity) {
+    asm volatile(
+        "{\n"
+        ".reg .pred done;\n"
+        "again:\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again;\n"
+        "}" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// Shows freshly initialised barriers to the copy engine and to the rest of the cluster.
+KILN_DEVICE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Both addresses and `bytes` are multiples of 16.
+KILN_DEVICE void bulk_load(void* shared, const void* global, uint32_t bytes, Barrier& barrier) {
+  barrier.arrive_expecting(bytes);
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(shared)),
+               "l"(global), "r"(bytes), "r"(shared_address(&barrier))
+               : "memory");
+}
+
+template <typename Kernel>
+void allow_shared_bytes(Kernel kernel, int bytes, Stream stream) {
+  activate(stream);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), "reserving shared memory");
+}
+
+}  // namespace kiln::sm90

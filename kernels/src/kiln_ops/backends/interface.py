@@ -1,0 +1,53 @@
+"""What operators ask of a back end. Operators allocate every result, and back ends fill them in.
+
+Tensors with an entry for each row are contiguous. There is at least one row and one column.
+"""
+
+from typing import NamedTuple, Protocol
+
+import torch
+
+SKIPPED = -1.0
+"""The `sum` of a row that is ignored or masked. A row with a bad id has NaN."""
+
+
+class Forward(NamedTuple):
+    """Asks for each row's logp and statistics."""
+
+    ids: torch.Tensor  # int64
+    mask: torch.Tensor | None
+    ignore_index: int
+    scale: float  # 1 / temperature
+    logp: torch.Tensor
+    stats: torch.Tensor  # [rows, 3]: max, sum, picked, where logp = (picked - max) * scale - log(sum)
+
+
+class Backward(NamedTuple):
+    """Asks for the gradient of the logits in the columns from `first_column` on."""
+
+    ids: torch.Tensor
+    stats: torch.Tensor
+    grad_logp: torch.Tensor
+    scale: float
+    first_column: int
+    out: torch.Tensor  # [rows, columns], with any row stride
+
+
+class RatioKl(NamedTuple):
+    """Asks for ratio and kl, given the statistics of both models."""
+
+    policy: torch.Tensor
+    ref: torch.Tensor
+    old_logp: torch.Tensor
+    scale: float
+    ratio: torch.Tensor
+    kl: torch.Tensor
+    kl_slope: torch.Tensor  # d kl / d logp_policy
+
+
+class RowKernels(Protocol):
+    def row_stats(self, logits: torch.Tensor, forward: Forward) -> None: ...
+
+    def logits_grad(self, logits: torch.Tensor, backward: Backward) -> None: ...
+
+    def ratio_kl(self, terms: RatioKl) -> None: ...

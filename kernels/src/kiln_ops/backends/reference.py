@@ -1,0 +1,94 @@
+"""The `torch` back end: plain tensor operations, for any device, a bounded block at a time."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from kiln_ops.backends.interface import SKIPPED, Backward, Forward, RatioKl
+
+_BLOCK_ELEMENTS = 1 << 24
+_LOWEST = torch.finfo(torch.float32).min
+
+
+def row_stats(logits: torch.Tensor, forward: Forward) -> None:
+    vocabulary = logits.shape[-1]
+    columns = forward.ids.view(-1, 1).clamp(0, vocabulary - 1)
+    for rows, block in _row_blocks(logits):
+        picked = block.gather(1, columns[rows]).squeeze(1)
+        forward.stats[rows] = torch.stack([*_max_and_sum(block, forward.scale), picked], dim=1)
+    _finish(forward, vocabulary)
+
+
+def logits_grad(logits: torch.Tensor, backward: Backward) -> None:
+    for rows, block in _row_blocks(logits):
+        backward.out[rows] = _gradient(block, backward, rows)
+
+
+def ratio_kl(terms: RatioKl) -> None:
+    policy_max, policy_sum, policy_picked = terms.policy.unbind(1)
+    ref_max, ref_sum, ref_picked = terms.ref.unbind(1)
+    skipped = policy_sum == SKIPPED
+    logp = (policy_picked - policy_max) * terms.scale - policy_sum.log()
+    # Like is subtracted from like, which is exact when the models are close.
+    d = ((ref_picked - policy_picked) - (ref_max - policy_max)) * terms.scale - (ref_sum / policy_sum).log()
+    d = d.masked_fill(skipped, 0)
+    series = torch.ones_like(d)
+    for order in range(9, 2, -1):
+        series = 1 + series * d / order
+    terms.ratio.view(-1).copy_((logp - terms.old_logp.view(-1)).masked_fill(skipped, 0).exp())
+    terms.kl.view(-1).copy_(torch.where(d.abs() < 0.5, series * d * d / 2, d.expm1() - d))
+    terms.kl_slope.view(-1).copy_(-d.expm1())
+
+
+def _row_blocks(logits: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
+    """Yield fp32 copies of consecutive rows. Reshaping a sliced view would copy all of it at once."""
+    logits = torch.atleast_2d(logits)
+    count = math.prod(logits.shape[:-1])
+    step = max(1, _BLOCK_ELEMENTS // logits.shape[-1])
+    for first in range(0, count, step):
+        last = min(first + step, count)
+        remaining = torch.arange(first, last, device=logits.device)
+        index: list[torch.Tensor] = []
+        for size in reversed(logits.shape[:-1]):
+            index.insert(0, remaining % size)
+            remaining = remaining // size
+        yield slice(first, last), logits[tuple(index)].float().contiguous()
+
+
+def _max_and_sum(block: torch.Tensor, scale: float) -> tuple[torch.Tensor, torch.Tensor]:
+    """Reduce each row of `block`, which is overwritten."""
+    top = block.amax(1).clamp(min=_LOWEST)
+    return top, _fold(block.sub_(top[:, None]).mul_(scale).exp_())
+
+
+def _fold(terms: torch.Tensor) -> torch.Tensor:
+    """Sum each row in place, by halves. The order of `torch.sum` depends on the number of rows."""
+    width = terms.shape[1]
+    while width > 1:
+        half = (width + 1) // 2
+        terms[:, : width - half].add_(terms[:, half:width])
+        width = half
+    return terms[:, 0].clone()
+
+
+def _finish(forward: Forward, vocabulary: int) -> None:
+    """Apply the rules for ignored rows and bad ids to the statistics, and derive logp."""
+    ids = forward.ids.view(-1)
+    skipped = ids == forward.ignore_index
+    if forward.mask is not None:
+        skipped |= ~forward.mask.view(-1)
+    top, total, picked = forward.stats.unbind(1)
+    total.masked_fill_((ids < 0) | (ids >= vocabulary), math.nan).masked_fill_(skipped, SKIPPED)
+    forward.logp.view(-1).copy_(((picked - top) * forward.scale - total.log()).masked_fill(skipped, 0))
+
+
+def _gradient(block: torch.Tensor, backward: Backward, rows: slice) -> torch.Tensor:
+    """Return the gradient of the fp32 logits in `block`, which is overwritten."""
+    top, total, picked = backward.stats[rows].split(1, dim=1)
+    grad = backward.grad_logp.view(-1, 1)[rows] * backward.scale
+    at_id = grad * (1 - ((picked - top) * backward.scale).exp() / total)
+    elsewhere = block.sub_(top).mul_(backward.scale).exp_().mul_(-grad / total)
+    columns = torch.arange(block.shape[1], device=block.device) + backward.first_column
+    gradient = torch.where(columns == backward.ids.view(-1, 1)[rows], at_id, elsewhere)
+    return gradient.masked_fill_((total == SKIPPED) | (grad == 0), 0)

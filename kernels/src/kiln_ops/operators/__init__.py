@@ -1,0 +1,1 @@
+"""The public operators: argument checks, custom ops and autograd."""

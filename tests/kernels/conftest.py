@@ -1,0 +1,20 @@
+from collections.abc import Iterator
+
+import pytest
+import torch
+
+pytest.register_assert_rewrite("support")
+
+from support.launches import record_launches  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def _seed() -> None:
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def launches() -> Iterator[list[str]]:
+    """The kernels that have run in this test, such as `sm90_row_stats`."""
+    with record_launches() as names:
+        yield names

@@ -1,0 +1,45 @@
+"""Sizes that overflow 32 bits or one launch, and the memory that a call takes."""
+
+import pytest
+import torch
+
+import kiln_ops
+from support import exact
+from support.gpu import ROW_BACKENDS
+from support.inputs import random_ids, random_logits
+
+KERNEL_BACKENDS = [name for name in ROW_BACKENDS if name != "torch"]
+
+
+@pytest.mark.parametrize("backend", ROW_BACKENDS)
+def test_more_than_two_to_the_31_elements(backend: str) -> None:
+    logits = torch.randn(14200, 151937, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    assert logits[:-8].numel() > 2**31
+    ids = random_ids(logits)
+    result = kiln_ops.logp(logits, ids, backend=backend)
+    result.sum().backward()
+    last_rows = exact.leaf(logits[-8:])
+    expected = exact.logp(last_rows, ids[-8:])
+    expected.sum().backward()
+    exact.assert_values(result[-8:], expected)
+    exact.assert_rounded(logits.grad[-8:], last_rows.grad, atol=1e-9)
+
+
+@pytest.mark.parametrize("backend", KERNEL_BACKENDS)
+def test_more_rows_than_one_launch_takes(backend: str) -> None:
+    logits = random_logits((2**21 + 5, 3), torch.bfloat16, "cuda").requires_grad_()
+    logits64, ids = exact.leaf(logits), random_ids(logits)
+    result, expected = kiln_ops.logp(logits, ids, backend=backend), exact.logp(logits64, ids)
+    (result.sum() + expected.sum()).backward()
+    exact.assert_values(result, expected)
+    exact.assert_rounded(logits.grad, logits64.grad)
+
+
+@pytest.mark.parametrize("backend", KERNEL_BACKENDS)
+def test_forward_on_a_sliced_view_allocates_only_its_rows_results(backend: str) -> None:
+    logits = random_logits((4, 257, 32000), torch.bfloat16, "cuda").requires_grad_()[:, :-1]
+    ids = random_ids(logits)
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    kiln_ops.logp(logits, ids, backend=backend)
+    assert torch.cuda.max_memory_allocated() - before <= 16 * ids.numel()

@@ -1,0 +1,44 @@
+"""The operators' definitions in fp64, and comparisons with them."""
+
+import torch
+
+
+def leaf(tensor: torch.Tensor) -> torch.Tensor:
+    """An fp64 copy that collects its own gradient."""
+    return tensor.detach().double().requires_grad_()
+
+
+def logp(logits: torch.Tensor, ids: torch.Tensor, temperature: float = 1.0) -> torch.Tensor:
+    ignored = ids == -100
+    columns = ids.long().masked_fill(ignored, 0).unsqueeze(-1)
+    return (
+        (logits.double() / temperature)
+        .log_softmax(-1)
+        .gather(-1, columns)
+        .squeeze(-1)
+        .masked_fill(ignored, 0)
+    )
+
+
+def ratio_kl(
+    policy: torch.Tensor,
+    ref: torch.Tensor,
+    ids: torch.Tensor,
+    mask: torch.Tensor,
+    old_logp: torch.Tensor,
+    temperature: float = 1.0,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    policy_logp = logp(policy, ids, temperature)
+    d = (logp(ref, ids, temperature) - policy_logp) * mask
+    return ((policy_logp - old_logp) * mask).exp(), d.expm1() - d
+
+
+def assert_values(actual: torch.Tensor, exact: torch.Tensor, tolerance: float = 3e-6) -> None:
+    assert actual.dtype == torch.float32
+    torch.testing.assert_close(actual.double(), exact, rtol=tolerance, atol=tolerance)
+
+
+def assert_rounded(actual: torch.Tensor, exact: torch.Tensor, atol: float = 1e-6) -> None:
+    """Every element is the exact one, but for fp32 arithmetic and one rounding to its type."""
+    rtol = max(torch.finfo(actual.dtype).eps, 3e-5)
+    torch.testing.assert_close(actual.double(), exact, rtol=rtol, atol=atol)

@@ -1,0 +1,143 @@
+"""The choice of back end on every kind of device, and what the wheel says it holds. Needs no GPU."""
+
+import os
+import re
+
+import pytest
+import torch
+
+import kiln_ops
+from kiln_ops import _native
+from kiln_ops.dispatch import BACKENDS, BackendUnavailableError, Build, Call, Device, choose
+from kiln_ops.layout import merge_axes
+
+CPU_WHEEL = Build("cpu")
+CUDA_WHEEL = Build("cuda", ("8.0", "8.6", "8.9", "9.0+PTX"))
+SM90_WHEEL = Build("cuda", ("9.0a",), sm90=True)
+HIP_WHEEL = Build("hip", ("gfx90a", "gfx942", "gfx950", "gfx1100"))
+HOPPER = Device("cuda", "9.0", has_triton=True)
+LOGP = Call("logp")
+
+
+@pytest.mark.parametrize("operator", ["logp", "ratio_kl"])
+@pytest.mark.parametrize(
+    ("build", "device", "expected"),
+    [
+        (SM90_WHEEL, HOPPER, "sm90"),
+        (SM90_WHEEL, Device("cuda", "8.0"), "torch"),
+        (SM90_WHEEL, Device("cuda", "10.0"), "torch"),
+        (SM90_WHEEL, Device("cpu"), "torch"),
+        (SM90_WHEEL, Device("mps"), "torch"),
+        (Build("cuda", ("9.0a", "10.0f"), sm90=True), Device("cuda", "10.3"), "native"),
+        (CUDA_WHEEL, HOPPER, "native"),
+        (CUDA_WHEEL, Device("cuda", "7.5", has_triton=True), "torch"),
+        (CUDA_WHEEL, Device("hip", "gfx942"), "torch"),
+        (HIP_WHEEL, Device("hip", "gfx90a:sramecc+:xnack-", has_triton=True), "native"),
+        (HIP_WHEEL, Device("hip", "gfx1100"), "native"),
+        (HIP_WHEEL, Device("hip", "gfx1201"), "torch"),
+        (HIP_WHEEL, Device("cuda", "9.0"), "torch"),
+        (CPU_WHEEL, Device("cuda", "9.0"), "torch"),
+        (CPU_WHEEL, Device("cpu", has_triton=True), "torch"),
+    ],
+)
+def test_the_best_back_end_is_chosen(operator: str, build: Build, device: Device, expected: str) -> None:
+    choice = choose(build, device, Call(operator))
+    better = BACKENDS[operator][: BACKENDS[operator].index(expected)]
+    assert choice.backend == expected
+    assert tuple(name for name, _ in choice.rejected) == better
+
+
+@pytest.mark.parametrize(
+    ("platform", "built", "gpu", "runs"),
+    [
+        ("cuda", "5.2", "5.2", True),
+        ("cuda", "8.0", "8.9", True),
+        ("cuda", "8.6", "8.0", False),
+        ("cuda", "8.0", "9.0", False),
+        ("cuda", "8.0+PTX", "12.0", True),
+        ("cuda", "9.0+PTX", "8.9", False),
+        ("cuda", "9.0a", "9.0", True),
+        ("cuda", "9.0a+PTX", "10.0", False),
+        ("cuda", "10.0a", "10.3", False),
+        ("cuda", "10.0f", "10.3", True),
+        ("cuda", "10.0f+PTX", "12.0", False),
+        ("hip", "gfx90a", "gfx90a:sramecc+:xnack-", True),
+        ("hip", "gfx90a:xnack-", "gfx90a:sramecc+:xnack-", True),
+        ("hip", "gfx90a:xnack+", "gfx90a:sramecc+:xnack-", False),
+        ("hip", "gfx942", "gfx950", False),
+    ],
+)
+def test_which_code_runs_on_which_gpu(platform: str, built: str, gpu: str, runs: bool) -> None:
+    assert (choose(Build(platform, (built,)), Device(platform, gpu), LOGP).backend == "native") == runs
+
+
+def test_a_choice_reads_as_a_sentence() -> None:
+    assert (
+        str(choose(CUDA_WHEEL, HOPPER, LOGP)) == "native; not sm90: the wheel was built without FORCE_SM90=1"
+    )
+
+
+@pytest.mark.parametrize("backend", BACKENDS["logp"])
+def test_a_back_end_can_be_forced(backend: str) -> None:
+    assert choose(SM90_WHEEL, HOPPER, LOGP, backend).backend == backend
+
+
+@pytest.mark.parametrize(
+    ("build", "device", "backend", "reason"),
+    [
+        (CUDA_WHEEL, HOPPER, "sm90", "built without FORCE_SM90=1"),
+        (SM90_WHEEL, Device("cuda", "8.9"), "sm90", "needs a Hopper GPU"),
+        (SM90_WHEEL, Device("cuda", "8.9"), "native", "holds code for 9.0a, and this GPU is 8.9"),
+        (CPU_WHEEL, HOPPER, "native", "built for cpu"),
+        (SM90_WHEEL, Device("cpu"), "sm90", "the tensors are on cpu"),
+    ],
+)
+def test_a_forced_back_end_that_cannot_run_raises(
+    build: Build, device: Device, backend: str, reason: str
+) -> None:
+    with pytest.raises(BackendUnavailableError, match=reason):
+        choose(build, device, LOGP, backend)
+
+
+def test_an_unknown_operator_is_refused() -> None:
+    with pytest.raises(ValueError, match="unknown operator 'softmax': choose from logp"):
+        kiln_ops.explain("softmax", torch.zeros(1))
+
+
+def test_cpu_tensors_use_torch() -> None:
+    choice = kiln_ops.explain("logp", torch.zeros(2, 3))
+    assert choice.backend == "torch"
+    assert "on cpu" in dict(choice.rejected)["native"]
+
+
+def test_the_wheel_holds_what_the_environment_asked_for() -> None:
+    cuda, hip = (
+        tuple(re.findall(r"[^; ,]+", os.environ.get(name, "")))
+        for name in ("TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH")
+    )
+    build = kiln_ops.build_info()
+    assert (build.platform == "cpu") == (build.architectures == ())
+    if cuda or hip:
+        assert build == Build("cuda" if cuda else "hip", cuda or hip, os.environ.get("FORCE_SM90") == "1")
+
+
+def test_the_wheel_has_the_launchers_that_it_declares() -> None:
+    build = kiln_ops.build_info()
+    assert hasattr(_native, "native_row_stats") == (build.platform != "cpu")
+    assert hasattr(_native, "sm90_row_stats") == build.sm90
+
+
+@pytest.mark.parametrize(
+    ("sizes", "strides", "expected"),
+    [
+        ((), (), [(1, 0)]),
+        ((2, 3), (30, 10), [(6, 10)]),
+        ((2, 3), (40, 10), [(3, 10), (2, 40)]),
+        ((2, 1, 3), (30, 7, 10), [(6, 10)]),
+        ((2, 3), (0, 0), [(6, 0)]),
+    ],
+)
+def test_leading_axes_merge(
+    sizes: tuple[int, ...], strides: tuple[int, ...], expected: list[tuple[int, int]]
+) -> None:
+    assert merge_axes(sizes, strides) == expected

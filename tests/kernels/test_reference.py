@@ -1,0 +1,73 @@
+"""The torch back end against fp64, and the checks on arguments. Needs no GPU."""
+
+from typing import Any
+
+import pytest
+import torch
+
+import kiln_ops
+from kiln_ops.backends import reference
+from support.inputs import DTYPES
+from support.logp_contract import LogpContract
+from support.ratio_kl_contract import RatioKlContract
+
+
+@pytest.fixture
+def backend(monkeypatch: pytest.MonkeyPatch) -> str:
+    monkeypatch.setattr(reference, "_BLOCK_ELEMENTS", 20000)  # so that small inputs span several blocks
+    return "torch"
+
+
+@pytest.fixture
+def device() -> str:
+    return "cpu"
+
+
+@pytest.fixture(params=DTYPES, ids=str)
+def dtype(request: pytest.FixtureRequest) -> torch.dtype:
+    return request.param
+
+
+class TestLogp(LogpContract):
+    pass
+
+
+class TestRatioKl(RatioKlContract):
+    pass
+
+
+def valid_arguments(operator: str) -> dict[str, Any]:
+    logits, ids = torch.randn(2, 8), torch.tensor([1, 2])
+    arguments: dict[str, dict[str, Any]] = {
+        "logp": {"logits": logits},
+        "ratio_kl": {"policy": logits, "ref": logits, "mask": ids > 1, "old_logp": torch.zeros(2)},
+    }
+    return {**arguments[operator], "ids": ids}
+
+
+@pytest.mark.parametrize(
+    ("operator", "change", "error", "message"),
+    [
+        ("logp", {"logits": [[1.0]]}, TypeError, "logits must be a tensor, not list"),
+        ("logp", {"logits": torch.zeros(2, 8).double()}, TypeError, "logits must be .* not torch.float64"),
+        ("logp", {"logits": torch.zeros(2, 0)}, ValueError, "last dimension that is not empty"),
+        ("logp", {"logits": torch.zeros(())}, ValueError, "last dimension that is not empty"),
+        ("logp", {"ids": torch.zeros(2)}, TypeError, "ids must be torch.int64 or torch.int32"),
+        ("logp", {"ids": torch.zeros(2, 1).long()}, ValueError, r"ids must have shape \(2,\), not \(2, 1\)"),
+        ("logp", {"ids": torch.zeros(2, device="meta").long()}, ValueError, "ids must be on cpu"),
+        ("logp", {"temperature": 0}, ValueError, "temperature must be positive"),
+        ("logp", {"temperature": torch.nan}, ValueError, "temperature must be positive"),
+        ("logp", {"temperature": torch.inf}, ValueError, "temperature must be positive"),
+        ("logp", {"temperature": torch.ones(())}, TypeError, "temperature must be a Python number"),
+        ("logp", {"backend": "cuda"}, ValueError, "logp has no back end 'cuda'"),
+        ("logp", {"backend": "native"}, kiln_ops.BackendUnavailableError, "the tensors are on cpu"),
+        ("ratio_kl", {"ref": torch.zeros(2, 9)}, ValueError, r"ref must have shape \(2, 8\)"),
+        ("ratio_kl", {"mask": torch.zeros(2)}, TypeError, "mask must be torch.bool"),
+        ("ratio_kl", {"old_logp": torch.zeros(3)}, ValueError, "old_logp must have shape"),
+    ],
+)
+def test_bad_input_is_refused(
+    operator: str, change: dict[str, Any], error: type[Exception], message: str
+) -> None:
+    with pytest.raises(error, match=message):
+        getattr(kiln_ops, operator)(**{**valid_arguments(operator), **change})
