@@ -1,0 +1,78 @@
+# Targets and images are named in matrix.yaml, never here. Variables:
+#   RUNTIME=docker|env|host   ARGS="-k fast" (for pytest)   MATRIX=FILE   KILN=COMMAND (skips the set-up)
+PYTHON ?= python3
+VENV := .venv
+MATRIX ?= matrix.yaml
+
+ifndef KILN
+KILN := $(VENV)/bin/kiln
+SETUP := $(VENV)/tool.ready
+endif
+
+quote = '$(subst ','\'',$(1))'
+FILE = -f $(call quote,$(MATRIX))
+WHERE = $(FILE) $(if $(RUNTIME),--runtime $(call quote,$(RUNTIME)))
+IT = $(call quote,$*) $(WHERE)
+INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help validate list lock clean test lint pins always
+.SUFFIXES:
+
+help:
+	@echo 'make check-TARGET      build it and run its CPU suites'
+	@echo 'make test-TARGET       the same, then its GPU suites'
+	@echo 'make build-TARGET, bundle-TARGET, shell-TARGET, reproduce-TARGET, image-IMAGE'
+	@echo 'make list, validate, lock, clean'
+	@echo "make test, lint        kiln's own checks"
+
+validate list lock: $(SETUP)
+	$(KILN) $@ $(FILE)
+
+clean: $(SETUP)
+	$(KILN) clean $(FILE)
+
+image-%: $(SETUP) always
+	$(KILN) image $(IT)
+
+build-%: $(SETUP) always
+	$(KILN) build $(IT)
+
+check-%: $(SETUP) always
+	$(KILN) check $(IT) $(if $(ARGS),-- $(ARGS))
+
+test-%: $(SETUP) always
+	$(KILN) test $(IT) $(if $(ARGS),-- $(ARGS))
+
+bundle-%: $(SETUP) always
+	$(KILN) bundle $(IT)
+
+shell-%: $(SETUP) always
+	$(KILN) shell $(IT)
+
+reproduce-%: $(SETUP) always
+	$(KILN) reproduce $(IT)
+
+test: $(VENV)/dev.ready
+	$(VENV)/bin/python -m pytest $(ARGS)
+
+lint: $(VENV)/dev.ready
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+# After a change to the dependencies in pyproject.toml.
+PIN = $(VENV)/bin/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 --python-platform linux
+pins: $(VENV)/tool.ready
+	$(PIN) pyproject.toml --group setup -o requirements/tool.txt
+	$(PIN) --group dev --constraints requirements/tool.txt -o requirements/dev.txt
+
+$(VENV)/tool.ready: requirements/tool.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("kiln needs Python 3.11 or newer. Set PYTHON.")'
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --no-deps -r requirements/tool.txt
+	$(INSTALL) --no-deps --no-build-isolation -e .
+	@touch $@
+
+$(VENV)/dev.ready: requirements/dev.txt $(VENV)/tool.ready
+	$(INSTALL) --no-deps -r requirements/dev.txt
+	@touch $@

@@ -1,0 +1,73 @@
+version: 1
+
+project:
+  path: kernels
+  modules: [kiln_ops._native]
+
+images:
+  # Triton's interpreter, which the CPU suites use, needs numpy below 2.4.
+  cpu: {python: "3.12", torch: "2.10.0", pip: ["numpy<2.4", "triton==3.6.0"]}
+  cuda12.8: {python: "3.12", torch: "2.10.0", cuda: "12.8", pip: ["numpy<2.4"]}
+  nvidia12.8:
+    base: nvidia/cuda:12.8.1-devel-ubuntu24.04@sha256:520292dbb4f755fd360766059e62956e9379485d9e073bbd2f6e3c20c270ed66
+    dockerfile: docker/Dockerfile.cuda
+    python: "3.12"
+    torch: "2.10.0"
+    install-torch: true  # this base has none
+    cuda: "12.8"
+    pip: ["numpy<2.4"]
+  rocm7.2:
+    base: rocm/pytorch:rocm7.2.4_ubuntu24.04_py3.12_pytorch_release_2.10.0@sha256:4449f856653602317e4101a76fce599c7fcd58ccec2e539951fce5f73083179e
+    dockerfile: docker/Dockerfile.rocm
+    python: "3.12"
+    torch: "2.10.0"
+    rocm: "7.2"
+    pip: ["numpy<2.4"]
+  # No base: a HIP compiler and a CPU torch, to show that the code compiles for AMD.
+  rocm-lite: {python: "3.12", torch: "2.10.0", rocm: "7.2", pip: ["numpy<2.4"]}
+
+targets:
+  cpu:
+    image: cpu
+    suites: [dispatch, reference]
+  cuda:
+    image: cuda12.8
+    arch: ["8.0", "8.6", "8.9", "9.0+PTX"]
+    gpu: {count: 1}
+    suites: [dispatch, reference, ops]
+  cuda-sm90: &sm90
+    image: cuda12.8
+    arch: ["9.0a"]
+    force-sm90: true
+    instructions: {"9.0a": [UBLKCP]}
+    gpu: {arch: "9.0", count: 1}
+    suites: [dispatch, reference, ops, sm90]
+  cuda-nvidia:
+    <<: *sm90
+    image: nvidia12.8
+  rocm:
+    image: rocm7.2
+    arch: &amd [gfx90a, gfx942, gfx950, gfx1100]
+    gpu: {count: 1}
+    without-gpu: rocm-lite
+    suites: [dispatch, reference, ops]
+  rocm-lite:
+    image: rocm-lite
+    arch: *amd
+    suites: [dispatch, reference]
+
+suites:
+  dispatch:
+    paths: [tests/kernels/test_dispatch.py]
+    files: &support [tests/kernels/support]
+  reference:
+    paths: [tests/kernels/test_reference.py]
+    files: *support
+  ops:
+    paths: [tests/kernels/ops]
+    files: *support
+    gpu: true
+  sm90:
+    paths: [tests/kernels/sm90]
+    files: *support
+    gpu: true

@@ -1,0 +1,3 @@
+from kernelkiln.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Checks a wheel's bytes against what its target declares."""

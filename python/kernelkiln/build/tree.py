@@ -1,0 +1,68 @@
+"""The folder in which a target is built, and when the last build's results may stay in it."""
+
+import dataclasses
+import os
+import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelkiln import digest
+from kernelkiln.cache import recall, remove, write_json
+from kernelkiln.project.files import FileSet
+
+
+@dataclass(frozen=True)
+class LastBuild:
+    setting: str
+    entries: dict[str, str]
+    # Python files that the wheel holds unchanged, and files that the project's build code opened.
+    shipped: list[str]
+    read_by_build: list[str]
+    metadata: str
+
+    @classmethod
+    def of(cls, setting: str, source: FileSet, wheel: Path, read_by_build: list[str]) -> "LastBuild":
+        with zipfile.ZipFile(wheel) as archive:
+            names = archive.namelist()
+            inside = {(Path(n).name, digest.of_bytes(archive.read(n))) for n in names if n.endswith(".py")}
+            metadata = digest.of_bytes(b"".join(archive.read(n) for n in names if n.endswith(".dist-info/METADATA")))
+        shipped = [name for name, entry in source.entries.items() if (Path(name).name, entry[4:]) in inside]
+        return cls(setting, source.entries, shipped, read_by_build, metadata)
+
+
+def python_only_changes(last: LastBuild, setting: str, source: FileSet, tests: Collection[str]) -> list[str] | None:
+    """The changed files, if none of them can have a bearing on compiled code."""
+    if last.setting != setting or last.entries.keys() - source.entries.keys():
+        return None
+    changed = [name for name, entry in source.entries.items() if last.entries.get(name) != entry]
+    harmless = {*last.shipped, *tests}.difference(last.read_by_build)
+    return changed if all(name.endswith(".py") and name in harmless for name in changed) else None
+
+
+@dataclass(frozen=True)
+class Tree:
+    folder: Path
+
+    def take_last_build(self) -> LastBuild | None:
+        """Forgets it too, so that a build that dies halfway leaves nothing to trust."""
+        state = recall(self.folder / "last.json")
+        (self.folder / "last.json").unlink(missing_ok=True)
+        return LastBuild(**state) if isinstance(state, dict) else None
+
+    def remember(self, build: LastBuild) -> None:
+        write_json(self.folder / "last.json", dataclasses.asdict(build))
+
+    def reset(self, source: FileSet) -> FileSet:
+        remove(self.folder)
+        return source.copy_to(self.folder / "src")
+
+    def update(self, source: FileSet, changed: list[str]) -> FileSet:
+        for name in ("raw", "dist", "built.json", "compiles.txt"):
+            remove(self.folder / name)
+        copied = FileSet(source.root, {name: source.entries[name] for name in changed}).copy_to(self.folder / "src")
+        for name in changed:
+            # Build tools go by time. Some count whole seconds, and the last build may have ended in this one.
+            ahead = self.folder.stat().st_mtime + 2
+            os.utime(copied.root / name, (ahead, ahead))
+        return FileSet(copied.root, source.entries | copied.entries)

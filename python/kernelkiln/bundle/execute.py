@@ -1,0 +1,47 @@
+"""Runs a bundle in a runtime and brings back its results."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kernelkiln import receipt as receipts
+from kernelkiln.cache import Cache
+from kernelkiln.errors import BadInput, InfrastructureError
+from kernelkiln.job import Job
+from kernelkiln.receipt import Receipt
+from kernelkiln.runner.load import Where
+from kernelkiln.runner.session import Goal
+from kernelkiln.runner.verdict import EXIT_CODES
+from kernelkiln.runtime import Place
+
+
+def execute(
+    bundle: Path,
+    place: Place,
+    cache: Cache,
+    out: Path,
+    *,
+    goal: Goal,
+    where: Where,
+    gpu_vendor: str | None = None,
+    pytest_args: Sequence[str] = (),
+    on_line: Callable[[str], None] = lambda line: None,
+) -> Receipt:
+    """Leaves the logs and JUnit files in `out`."""
+    with cache.scratch() as work:
+        shutil.copyfile(bundle, work / "bundle.pyz")
+        arguments = ("bundle.pyz", "--out=results", f"--goal={goal}", f"--where={where}", "--", *pytest_args)
+        job = Job(arguments, work, network=goal != "load", gpu_vendor=gpu_vendor, on_line=on_line)
+        try:
+            outcome = place.run(job)
+        finally:
+            for file in (work / "results").glob("*"):
+                if file.suffix in (".log", ".xml") and file.is_file() and not file.is_symlink():
+                    shutil.copyfile(file, out / file.name)
+        if outcome.status == BadInput.exit_code:
+            raise BadInput(outcome.tail)
+        file = work / "results" / "receipt.json"
+        receipt = receipts.read(file) if file.exists() else None
+    if not receipt or outcome.status != EXIT_CODES[receipt.verdict]:
+        raise InfrastructureError(f"the runner ended with status {outcome.status} and no verdict:\n{outcome.tail}")
+    return receipt

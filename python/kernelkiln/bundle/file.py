@@ -1,0 +1,64 @@
+"""The .pyz file."""
+
+import dataclasses
+import json
+import time
+import zipfile
+from pathlib import Path
+
+from kernelkiln import digest, runner
+from kernelkiln.cache import replacing
+from kernelkiln.errors import BadInput
+from kernelkiln.project.files import EPOCH, FileSet
+from kernelkiln.runner.plan import Plan
+from kernelkiln.runner.workspace import PACKAGE
+
+_MAIN = f"""import os
+import sys
+
+if sys.version_info < (3, 9):
+    sys.stderr.write("incomplete: this bundle needs Python 3.9 or newer\\n")
+    sys.exit(3)
+
+from {PACKAGE}.main import main
+
+sys.exit(main(os.path.dirname(__file__)))
+"""
+
+
+def runner_files() -> list[Path]:
+    return sorted(Path(runner.__file__).parent.glob("*.py"))
+
+
+def write(path: Path, plan: Plan, wheel: Path, tests: FileSet) -> None:
+    members = {f"wheel/{wheel.name}": wheel}
+    members |= {f"{PACKAGE}/{file.name}": file for file in runner_files()}
+    members |= {f"project/{name}": tests.root / name for name in tests.entries}
+    contents = {}
+    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, file in members.items():
+            data = file.read_bytes()
+            contents[name] = digest.of_bytes(data)
+            archive.writestr(_member(name, executable=bool(file.stat().st_mode & 0o100)), data)
+        described = dataclasses.asdict(dataclasses.replace(plan, contents=contents))
+        archive.writestr(_member("plan.json"), json.dumps(described, indent=2))
+        archive.writestr(_member("__main__.py"), _MAIN)
+
+
+def read_plan(path: Path) -> Plan:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise ValueError(f"{damaged} is damaged")
+            return Plan.parse(archive.read("plan.json"))
+    except (OSError, zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+        raise BadInput(
+            f"{path} is not a bundle that this kiln can read ({error}). Make one with `kiln bundle`."
+        ) from error
+
+
+def _member(name: str, *, executable: bool = False) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(name, time.gmtime(EPOCH)[:6])
+    member.external_attr = (0o100755 if executable else 0o100644) << 16
+    member.compress_type = zipfile.ZIP_STORED if name.endswith(".whl") else zipfile.ZIP_DEFLATED
+    return member

@@ -1,0 +1,58 @@
+"""Writes down, for the runner, all that the matrix and the lock say of a target."""
+
+from packaging.utils import canonicalize_name
+
+from kernelkiln.audit.check import Audit
+from kernelkiln.bundle.suite_files import pytest_paths
+from kernelkiln.lock.model import LockedImage
+from kernelkiln.matrix import Matrix
+from kernelkiln.matrix.variables import target_variables
+from kernelkiln.project.requirements import applying
+from kernelkiln.receipt import Receipt
+from kernelkiln.runner.plan import FORMAT_VERSION, GpuNeed, Plan, SuitePlan
+
+
+def gpu_need(matrix: Matrix, name: str) -> GpuNeed | None:
+    gpu, image = matrix.gpu_of(name), matrix.image_of(name)
+    if not gpu or not image.vendor:
+        return None
+    code = [str(arch) for arch in matrix.targets[name].arch]
+    return GpuNeed(image.vendor, str(gpu.arch) if gpu.arch else None, gpu.count, code, image.cuda or image.rocm or "")
+
+
+def suite_plans(matrix: Matrix, name: str) -> dict[str, SuitePlan]:
+    return {
+        suite_name: SuitePlan(
+            paths=pytest_paths(matrix.root, suite),
+            args=list(suite.args),
+            gpu=suite.gpu,
+            min_passed=suite.min_passed,
+            allowed_skips=[*suite.allowed_skips, *matrix.targets[name].allowed_skips],
+            env=suite.env,
+            timeout=suite.timeout,
+        )
+        for suite_name, suite in matrix.suites_of(name).items()
+    }
+
+
+def make(matrix: Matrix, image: LockedImage, receipt: Receipt, audit: Audit) -> Plan:
+    name, python = receipt.target, image.python_version()
+    # The tests' helpers must be there, in any version. The wheel's own needs must also fit.
+    requirements = {"pytest": ""} | {str(canonicalize_name(each.name)): "" for each in applying(image.spec.pip, python)}
+    for each in applying(audit.requirements, python):
+        key = canonicalize_name(each.name)
+        requirements[key] = ",".join(filter(None, (requirements.get(key), str(each.specifier))))
+    return Plan(
+        version=FORMAT_VERSION,
+        receipt=receipt.as_json(),
+        contents={},
+        modules=list(matrix.modules_of(name)),
+        env=target_variables(matrix.targets[name]),
+        suites=suite_plans(matrix, name),
+        gpu=gpu_need(matrix, name),
+        requirements=requirements,
+        python=python,
+        locked=image.python_versions(),
+        links_libcuda="libcuda.so.1" in audit.needed,
+        linked_torch=receipt.load.torch if audit.links_torch and receipt.load else None,
+    )

@@ -1,0 +1,60 @@
+"""The files that a target's suites need."""
+
+import fnmatch
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from kernelkiln import digest
+from kernelkiln.matrix import Matrix, Suite, paths
+from kernelkiln.project.files import FileSet, walk
+from kernelkiln.runner import wheel as wheels
+from kernelkiln.runner.origins import TEST_PACKAGES
+
+# What pytest reads in each folder above a test.
+_FOUND_ABOVE = (
+    *("conftest.py", "__init__.py"),
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"),
+)
+_TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
+
+
+def pytest_paths(root: Path, suite: Suite) -> list[str]:
+    """Globs spelled out, and any `::test` kept."""
+    found = []
+    for entry in suite.paths:
+        _, colons, test = entry.partition("::")
+        found += [path + colons + test for path in paths.expand(root, entry) if Path(path).name not in _FOUND_ABOVE]
+    return found or list(suite.paths)
+
+
+def collect(matrix: Matrix, suites: Iterable[Suite]) -> FileSet:
+    root = matrix.root
+    names: set[str] = set()
+    for suite in suites:
+        for path in (path for entry in (*suite.paths, *suite.files) for path in paths.expand(root, entry)):
+            names.update(walk(root, path, [Path("out")], follow_all=True))
+            above = (folder / name for folder in PurePosixPath(path).parents for name in _FOUND_ABOVE)
+            names.update(str(file) for file in above if (root / file).is_file())
+    return FileSet.of(root, names, keep_links=False)
+
+
+def without_packages(files: FileSet, wheel: Path) -> FileSet:
+    """Leave out the project's own modules, so that tests can only import the wheel's."""
+    with zipfile.ZipFile(wheel) as archive:
+        members = {name: wheels.site_path(name) or "" for name in archive.namelist()}
+        shipped = {
+            path: digest.of_bytes(archive.read(name))
+            for name, path in members.items()
+            if path.endswith(".py") and path.partition("/")[0].removesuffix(".py") not in TEST_PACKAGES
+        }
+
+    def is_shipped(name: str, fingerprint: str) -> bool:
+        parts = PurePosixPath(name).parts
+        if any(fnmatch.fnmatchcase(parts[-1], pattern) for pattern in _TEST_FILES):
+            return False
+        if any(part in TEST_PACKAGES for part in parts[:-1]):
+            return False
+        return name in shipped or any(shipped.get("/".join(parts[i:])) == fingerprint[4:] for i in range(len(parts)))
+
+    return FileSet(files.root, {name: entry for name, entry in files.entries.items() if not is_shipped(name, entry)})

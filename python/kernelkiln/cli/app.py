@@ -1,0 +1,65 @@
+"""The application, and the options that its commands share."""
+
+import enum
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelkiln import __version__, matrix, runtime
+from kernelkiln.errors import BadInput
+from kernelkiln.progress import say
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+_TAKE_TRAILING = ("check", "test", "shell")
+
+
+@dataclass
+class Shared:
+    # What follows `--`.
+    trailing: tuple[str, ...] = ()
+    file: Path | None = None
+
+
+class Runtime(enum.Enum):
+    docker = "docker"
+    env = "env"
+    host = "host"
+
+
+FileOption = Annotated[Path | None, typer.Option("--file", "-f", help="The matrix. [default: matrix.yaml]")]
+RuntimeOption = Annotated[Runtime | None, typer.Option(help="[default: docker, or env if no engine answers]")]
+JobsOption = Annotated[int, typer.Option("--jobs", "-j", min=1, help="Targets to run side by side.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Targets = Annotated[list[str], typer.Argument(metavar="TARGET...", help="Names or globs.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"kiln {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    context: typer.Context,
+    file: FileOption = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Build and test GPU extensions for PyTorch from one matrix.yaml."""
+    shared = context.ensure_object(Shared)
+    shared.file = file
+    if shared.trailing and context.invoked_subcommand not in _TAKE_TRAILING:
+        raise BadInput(f"`kiln {context.invoked_subcommand}` takes nothing after `--`.")
+
+
+def load(context: typer.Context, file: Path | None) -> matrix.Matrix:
+    loaded = matrix.load(file or context.obj.file or Path("matrix.yaml"))
+    for warning in loaded.warnings:
+        say(warning)
+    return loaded
+
+
+def choose(asked: Runtime | None) -> runtime.RuntimeName:
+    return runtime.choose(asked.value if asked else None)

@@ -1,0 +1,72 @@
+"""Commands for locks and images."""
+
+from typing import Annotated
+
+import typer
+
+from kernelkiln import runtime as runtimes
+from kernelkiln.cache import Cache
+from kernelkiln.cli.app import FileOption, RuntimeOption, app, choose, load
+from kernelkiln.errors import BadInput
+from kernelkiln.matrix import require_files
+from kernelkiln.matrix.variables import target_variables
+from kernelkiln.progress import Progress
+from kernelkiln.targets import locked_images
+
+
+@app.command()
+def lock(
+    context: typer.Context,
+    images: Annotated[list[str] | None, typer.Argument(metavar="[IMAGE]...", help="[default: all]")] = None,
+    file: FileOption = None,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if a lock is stale.")] = False,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Take the newest versions that fit.")] = False,
+) -> None:
+    """Pin every package of each image in images/IMAGE.lock.json."""
+    matrix = load(context, file)
+    names = matrix.select("image", images or ["*"])
+    require_files(matrix, ())
+    if check and upgrade:
+        raise BadInput("--check writes nothing, and --upgrade writes. Give one of them.")
+    if check:
+        print(f"up to date: {', '.join(locked_images(matrix, names))}")
+        return
+    from kernelkiln.lock.update import update
+
+    for name in names:
+        for change in update(matrix, name, Cache.default(), Progress(name), upgrade=upgrade) or ["up to date"]:
+            print(f"{name}: {change}")
+
+
+@app.command()
+def image(
+    context: typer.Context,
+    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Names or globs.")],
+    file: FileOption = None,
+    runtime: RuntimeOption = None,
+) -> None:
+    """Make images from their locks, and print each one's name in the engine and its ID."""
+    matrix = load(context, file)
+    names = matrix.select("image", images)
+    require_files(matrix, names)
+    locked, chosen = locked_images(matrix, names), choose(runtime)
+    if chosen == "host":
+        raise BadInput("the host runtime has no image. Use `--runtime docker` or `--runtime env`.")
+    for name in names:
+        facts = runtimes.prepare(chosen, locked[name], Cache.default(), Progress(name)).facts
+        print(f"{name}: {facts.image_ref} {facts.image_id}" if facts.image_id else f"{name}: installed")
+
+
+@app.command()
+def shell(context: typer.Context, target: str, file: FileOption = None, runtime: RuntimeOption = None) -> None:
+    """Open a shell with a target's toolchain and variables, or run the command after `--` there."""
+    matrix = load(context, file)
+    name, *others = matrix.select("target", [target])
+    if others:
+        raise BadInput(f"'{target}' matches {len(others) + 1} targets. A shell has one.")
+    entry = matrix.targets[name]
+    require_files(matrix, [entry.image])
+    locked = locked_images(matrix, [entry.image])[entry.image]
+    place = runtimes.prepare(choose(runtime), locked, Cache.default(), Progress(name))
+    command = context.obj.trailing or ("bash",)
+    raise typer.Exit(place.shell(matrix.root, command, target_variables(entry), locked.spec.vendor))

@@ -1,0 +1,150 @@
+"""Makes an image in the engine from its lock."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelkiln.cache import Cache, require_room
+from kernelkiln.engine.client import LABEL, Engine, Rejected
+from kernelkiln.errors import InfrastructureError
+from kernelkiln.image import archive, base, identity, layers
+from kernelkiln.image.layers import Layer, Staged
+from kernelkiln.image.layout import SYSTEM_PATH, Layout
+from kernelkiln.image.stage import AHEAD, Stager
+from kernelkiln.lock import download
+from kernelkiln.lock.model import LockedImage
+from kernelkiln.progress import Progress
+
+
+def make(engine: Engine, image: LockedImage, cache: Cache, progress: Progress) -> identity.Made:
+    below = base.prepare(engine, image, cache, progress) if image.spec.base else None
+    assembly = _Assembly(engine, Stager(Layout(image), below, cache), progress)
+    if engine.is_podman or engine.uses_containerd_store:
+        assembly.send_whole()
+    else:
+        try:
+            assembly.send_missing_layers()
+        except Rejected as error:
+            if "no space" in str(error).lower():
+                raise
+            progress.note(f"{error}; sending the whole image")
+            assembly.send_whole()
+    if made := identity.find(engine, image):
+        return made
+    raise InfrastructureError(f"the engine loaded image '{image.name}', but reports something else under its name.")
+
+
+def settings(layout: Layout, inherited: dict[str, Any]) -> dict[str, Any]:
+    image = layout.image
+    env = dict(entry.partition("=")[::2] for entry in inherited.get("Env", ()))
+    if not image.spec.base:
+        # Any uid can write to this home, and has a name.
+        env |= {"HOME": "/tmp", "USER": "kiln"}
+        env |= {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} if image.spec.cuda else {}
+    env |= layout.variables(env.get("PATH", SYSTEM_PATH))
+    labels = {
+        LABEL: "image",
+        f"{LABEL}.lock": image.sha256,
+        identity.INPUTS_LABEL: identity.inputs_sha256(image),
+    }
+    return {
+        **({} if inherited.get("Entrypoint") else {"Cmd": ["bash"]}),
+        **inherited,
+        "Env": [f"{name}={value}" for name, value in sorted(env.items())],
+        "Labels": inherited.get("Labels", {}) | labels,
+    }
+
+
+@dataclass(frozen=True)
+class _Assembly:
+    engine: Engine
+    stager: Stager
+    progress: Progress
+
+    def send_missing_layers(self) -> None:
+        """One load for each layer that the engine lacks, so that neither side holds the whole image twice."""
+        planned = layers.plan(self._image.lock)
+        diff_ids = self._already_loaded(planned)
+        todo = planned[len(diff_ids) - len(self._base_ids) :]
+        self._download(todo, engine_copies=1)
+        # Steps keep their layers in the engine until the image that needs them is there.
+        step_name = f"localhost/kernelkiln/unfinished:{uuid.uuid4().hex[:12]}"
+        steps: list[str] = []
+        try:
+            with self._step(todo), self.stager.staging(todo) as staged_layers:
+                for staged in self._counted(staged_layers, len(todo)):
+                    steps.append(f"{step_name}-{len(steps)}")
+                    self.engine.load(self._thin({"Labels": {LABEL: "unfinished"}}, steps[-1], diff_ids, staged))
+                    diff_ids.append(staged.diff_id)
+                self.engine.load(self._thin(self._settings, identity.ref_of(self._image), diff_ids, None))
+        finally:
+            self._discard(steps)
+
+    def send_whole(self) -> None:
+        planned = layers.plan(self._image.lock)
+        self._download(planned, engine_copies=2)
+
+        def stream(staged_layers: Iterator[tuple[Layer, Staged]]) -> Iterator[bytes]:
+            below = self.stager.base
+            names = (yield from archive.relay(self.engine.save(below.ref))) if below else []
+            diff_ids = list(self._base_ids)
+            for staged in self._counted(staged_layers, len(planned)):
+                yield from archive.layer_member(staged)
+                diff_ids.append(staged.diff_id)
+                names.append(archive.layer_name(staged.diff_id))
+            yield archive.ending(archive.config(self._settings, diff_ids), identity.ref_of(self._image), names)
+
+        with self._step(planned), self.stager.staging(planned) as staged_layers:
+            self.engine.load(stream(staged_layers))
+
+    @property
+    def _image(self) -> LockedImage:
+        return self.stager.layout.image
+
+    @property
+    def _base_ids(self) -> tuple[str, ...]:
+        return self.stager.base.diff_ids if self.stager.base else ()
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return settings(self.stager.layout, self.stager.base.settings if self.stager.base else {})
+
+    def _step(self, todo: Sequence[Layer]) -> Any:
+        return self.progress.step("image", f"making image {self._image.name}: {len(todo)} layers to add")
+
+    def _counted(self, staged_layers: Iterator[tuple[Layer, Staged]], total: int) -> Iterator[Staged]:
+        for number, (layer, staged) in enumerate(staged_layers, 1):
+            self.progress.status(f"layer {number} of {total}: {layer.title}")
+            yield staged
+
+    def _already_loaded(self, planned: Sequence[Layer]) -> list[str]:
+        """The longest run of our first layers with which some image in the engine begins."""
+        wanted = [*self._base_ids, *(self.stager.known_diff_id(layer) or "unknown" for layer in planned)]
+        chains = [image["RootFS"].get("Layers", []) for image in self.engine.own_images()]
+        shared = [count for chain in chains for count in range(len(chain) + 1) if chain[:count] == wanted[:count]]
+        return wanted[: max([len(self._base_ids), *shared])]
+
+    def _download(self, todo: Sequence[Layer], engine_copies: int) -> None:
+        cache, packages = self.stager.cache, self.stager.downloads(todo)
+        sizes = sorted((layer.estimated_size for layer in todo), reverse=True)
+        needs = {cache.area("scratch"): download.bytes_to_fetch(packages, cache) + sum(sizes[: AHEAD + 1])}
+        if store := self.engine.store:
+            needs[store] = sum(sizes) * engine_copies + sum(sizes[:1])
+        require_room(needs, f"image '{self._image.name}'")
+        download.fetch(packages, self._image.spec, cache, self.progress)
+
+    @staticmethod
+    def _thin(settings: dict[str, Any], ref: str, loaded: list[str], new: Staged | None) -> Iterator[bytes]:
+        diff_ids = [*loaded, *([new.diff_id] if new else [])]
+        if new:
+            yield from archive.layer_member(new)
+        names = [archive.layer_name(diff_id) for diff_id in diff_ids]
+        yield archive.ending(archive.config(settings, diff_ids), ref, names)
+
+    def _discard(self, steps: Sequence[str]) -> None:
+        try:
+            for ref in reversed(steps):
+                self.engine.remove(ref)
+        except InfrastructureError:
+            self.progress.note("unfinished layers remain in the engine; the next run uses them, or `kiln clean`")

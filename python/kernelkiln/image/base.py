@@ -1,0 +1,119 @@
+"""A vendor's base image: pulled, extended by a Dockerfile, and checked against what the matrix says of it."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from kernelkiln.cache import Cache
+from kernelkiln.engine import containers
+from kernelkiln.engine.client import Engine, Rejected
+from kernelkiln.errors import BadInput, InfrastructureError
+from kernelkiln.image import archive, dockerfile
+from kernelkiln.image.layout import Layout
+from kernelkiln.job import Job
+from kernelkiln.lock.model import LockedImage
+from kernelkiln.matrix import Image, toolkits
+from kernelkiln.progress import Progress
+from kernelkiln.project.files import EPOCH
+
+
+@dataclass(frozen=True)
+class Base:
+    engine: Engine
+    ref: str
+    diff_ids: tuple[str, ...]
+    settings: dict[str, Any]
+    description: dict[str, Any]
+
+    def bytecode(self, work: Path, folder: Path, layout: Layout) -> None:
+        arguments = (
+            "-B",
+            "-S",
+            "inside/bytecode.py",
+            str(folder.relative_to(work)),
+            layout.prefix,
+            str(EPOCH),
+        )
+        job = Job(arguments, work, env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"})
+        containers.run(self.engine, self.ref, job, self.description["executable"]).require("compiling bytecode")
+
+
+def prepare(engine: Engine, image: LockedImage, cache: Cache, progress: Progress) -> Base:
+    assert image.spec.base
+    name, _, sha256 = image.spec.base.partition("@")
+    # The digest decides, and some engines refuse a tag beside it.
+    ref = re.sub(r":[^:/]*$", "", name) + "@" + sha256
+    if not engine.inspect(ref):
+        with progress.step("pull", f"pulling {name}"):
+            engine.pull(ref, progress.status)
+    if image.spec.dockerfile:
+        ref = dockerfile.build(engine, image, ref, cache, progress)
+    inspected = engine.inspect(ref)
+    if not inspected:
+        raise InfrastructureError(f"{ref} vanished from the engine. Run again.")
+    with progress.step("base", "checking the base"):
+        description = _describe(engine, ref, image, cache)
+    locked = {package.name for package in image.lock.wheels}
+    if problems := list(mismatches(image.spec, description, locked)):
+        raise BadInput("\n".join(f"the base of image '{image.name}' {problem}" for problem in problems))
+    for doubt in doubts(image.spec, description):
+        progress.note(f"warning: the base {doubt}")
+    return Base(engine, ref, tuple(inspected["RootFS"]["Layers"]), archive.settings_of(inspected), description)
+
+
+def _describe(engine: Engine, ref: str, image: LockedImage, cache: Cache) -> dict[str, Any]:
+    with cache.scratch() as work:
+        try:
+            outcome = containers.run(engine, ref, Job(("inside/describe.py", "--torch"), work), "python3")
+        except Rejected as error:
+            if "not found" not in str(error):
+                raise
+            raise BadInput(
+                f"the base of image '{image.name}' has no python3 on its PATH. Install it with a `dockerfile`."
+            ) from error
+        if outcome.status != 0:
+            raise BadInput(f"the Python or torch in the base of image '{image.name}' is broken:\n{outcome.tail}")
+        return dict(json.loads((work / "description.json").read_text()))
+
+
+def mismatches(spec: Image, found: dict[str, Any], locked: set[str]) -> Iterator[str]:
+    if not f"{found['python']}.".startswith(f"{spec.python}."):
+        yield f"has Python {found['python']}, not {spec.python}. Correct `python`."
+    if spec.cuda and found["nvcc"] and toolkits.release(found["nvcc"]) != toolkits.release(spec.cuda):
+        yield f"has CUDA {found['nvcc']}, not {spec.cuda}. Correct `cuda`."
+    for module in found["has"]:
+        if locked & {module, f"pytorch-{module}", f"pytorch-{module}-rocm", f"{module}-rocm"}:
+            yield f"already has {module}, which kiln never replaces. Remove `install-torch`."
+    torch = found["torch"]
+    if not torch:
+        if spec.torch and spec.torch_source == "base":
+            yield f"has no torch. Use a base that has {spec.torch}, or set `install-torch: true`."
+        return
+    if spec.torch and not _is_version(torch["version"], spec.torch):
+        yield f"has torch {torch['version']}, not {spec.torch}. Correct `torch`: a base's is never replaced."
+    if spec.rocm and torch["cuda"]:
+        yield f"has a CUDA build of torch ({torch['version']}), which sees no AMD GPU. Use a base with a ROCm build."
+    if spec.cuda and torch["hip"]:
+        yield f"has a ROCm build of torch ({torch['version']}), which sees no NVIDIA GPU. Use a base with a CUDA build."
+    if spec.cuda and torch["cuda"] and toolkits.release(torch["cuda"])[0] != toolkits.release(spec.cuda)[0]:
+        yield f"has a torch built for CUDA {torch['cuda']}, not {spec.cuda}. Use a base in which they agree."
+
+
+def doubts(spec: Image, found: dict[str, Any]) -> Iterator[str]:
+    torch = found["torch"]
+    if spec.vendor and torch and not (torch["cuda"] or torch["hip"]):
+        yield "has a CPU build of torch, so GPU suites cannot run in it."
+    if spec.rocm and found["hipcc"] and toolkits.release(found["hipcc"]) != toolkits.release(spec.rocm):
+        yield f"has HIP {found['hipcc']}, and the matrix says ROCm {spec.rocm}."
+
+
+def _is_version(found: str, declared: str) -> bool:
+    """2.10.0 accepts a vendor's 2.10.0a0+git1234; a declared suffix must begin the found one."""
+    have, want = Version(found), Version(declared)
+    same_release = Version(have.base_version) == Version(want.base_version)
+    return same_release and (have.local or "").startswith(want.local or "")

@@ -1,0 +1,47 @@
+"""Installs a lock in a folder, for machines with no engine."""
+
+from pathlib import Path
+
+from kernelkiln.cache import Cache, require_room
+from kernelkiln.image import install, layers
+from kernelkiln.image.layout import Layout
+from kernelkiln.lock import download
+from kernelkiln.progress import Progress
+from kernelkiln.threads import each_in_parallel
+
+
+def make(folder: Path, layout: Layout, cache: Cache, progress: Progress) -> None:
+    """`folder` appears whole or not at all."""
+    image = layout.image
+    planned = layers.plan(image.lock)
+    size = download.bytes_to_fetch(image.lock.packages, cache) + sum(layer.estimated_size for layer in planned)
+    require_room({cache.area("scratch"): size}, f"image '{image.name}'")
+    download.fetch(image.lock.packages, image.spec, cache, progress)
+    with progress.step("image", f"installing {image.name} in {folder}"), cache.scratch() as work:
+
+        def unpack(index: int) -> Path:
+            layer, part = planned[index], work / str(index)
+            progress.status(layer.title)
+            part.mkdir()
+            if layer.kind == "system":
+                install.virtual_environment(part, layout, f"{layout.prefix}/conda/bin/python")
+            elif layer.kind == "conda":
+                install.conda_packages(layer.packages, part, layout.prefix, cache)
+            else:
+                install.wheels(layer.packages, part, layout, cache)
+            install.bytecode(part, layout, cache)
+            return part
+
+        first, *others = each_in_parallel(unpack, range(len(planned)), workers=4)
+        for part in others:
+            _overlay(part, first)
+        first.rename(folder)
+
+
+def _overlay(upper: Path, lower: Path) -> None:
+    for entry in upper.iterdir():
+        below = lower / entry.name
+        if entry.is_dir() and not entry.is_symlink() and below.is_dir():
+            _overlay(entry, below)
+        else:
+            entry.replace(below)

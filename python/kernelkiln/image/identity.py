@@ -1,0 +1,44 @@
+"""Which image a lock makes, and whether the engine has it already."""
+
+import re
+from dataclasses import dataclass
+
+from kernelkiln import digest
+from kernelkiln.engine.client import LABEL, Engine
+from kernelkiln.image import archive, dockerfile
+from kernelkiln.lock.model import LockedImage
+
+INPUTS_LABEL = f"{LABEL}.inputs"
+
+
+@dataclass(frozen=True)
+class Made:
+    id: str
+    ref: str
+    env: dict[str, str]
+
+
+def inputs_sha256(image: LockedImage) -> str:
+    if not image.spec.dockerfile:
+        return image.sha256
+    return digest.of_value([image.sha256, dockerfile.context(image).sha256])
+
+
+def ref_of(image: LockedImage) -> str:
+    name = re.sub(r"[^a-z0-9]+", lambda gap: gap[0][0], image.name.lower()).strip("._-")
+    # The host part keeps an engine from ever looking for this name in a public registry.
+    return f"localhost/kernelkiln/{name}:{inputs_sha256(image)[:16]}"
+
+
+def find(engine: Engine, image: LockedImage) -> Made | None:
+    ref = ref_of(image)
+    inspected = engine.inspect(ref)
+    if not inspected:
+        return None
+    settings, image_id = archive.settings_of(inspected), archive.image_id(inspected)
+    if settings.get("Labels", {}).get(INPUTS_LABEL) != inputs_sha256(image):
+        return None
+    # An image that was built or committed over this tag inherits the label, but is not ours.
+    if not engine.uses_containerd_store and inspected["Id"].removeprefix("sha256:") != image_id.removeprefix("sha256:"):
+        return None
+    return Made(image_id, ref, dict(entry.partition("=")[::2] for entry in settings.get("Env", ())))

@@ -1,0 +1,116 @@
+"""Unpacks locked packages into a folder that will later lie at the layout's prefix."""
+
+import asyncio
+import os
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import installer
+from installer.destinations import SchemeDictionaryDestination
+from installer.sources import WheelFile
+
+from kernelkiln import digest, inside, interrupt
+from kernelkiln.cache import Cache, remove
+from kernelkiln.errors import InfrastructureError
+from kernelkiln.image.layout import SYSROOT, Layout
+from kernelkiln.job import Outcome
+from kernelkiln.lock import download
+from kernelkiln.lock.model import Package
+from kernelkiln.project.files import EPOCH
+
+
+def conda_packages(packages: Sequence[Package], folder: Path, prefix: str, cache: Cache) -> None:
+    import rattler
+    from rattler import exceptions
+
+    target = folder / "conda"
+
+    async def link(unpacked: Path) -> None:
+        read = rattler.RepoDataRecord.from_package_archive
+        await rattler.install(
+            [await read(download.path_of(cache, package)) for package in packages],
+            target,
+            cache_dir=unpacked,
+            platform=rattler.Subdir("linux-64"),
+            show_progress=False,
+            alternative_target_prefix=f"{prefix}/conda",
+        )
+
+    with cache.scratch() as unpacked:
+        try:
+            asyncio.run(link(unpacked))
+        except exceptions.InstallerError as error:
+            raise InfrastructureError(f"cannot unpack conda's packages: {error}") from error
+    # Records of this staging folder, bytecode stamped with other times, and 200 MB of unused locales.
+    unused = target.parent / SYSROOT / "usr/lib64/locale/locale-archive.tmpl"
+    for litter in (target / "conda-meta", unused, *target.glob("lib/python3*/**/__pycache__")):
+        remove(litter)
+    _drop_library_rpath(target, f"{prefix}/conda")
+
+
+def _drop_library_rpath(conda: Path, prefix: str) -> None:
+    """conda's GCC points all that it links at its own prefix. A wheel must load elsewhere."""
+    for specs in conda.glob("lib/gcc/*/*/*specs"):
+        text = specs.read_text().replace(f"-rpath {prefix}/lib ", f"%{{!shared:-rpath {prefix}/lib}} ")
+        specs.unlink()
+        specs.write_text(text)
+
+
+def wheels(packages: Iterable[Package], folder: Path, layout: Layout, cache: Cache) -> None:
+    for package in packages:
+        interrupt.check()
+        site = str(folder / layout.site)
+        schemes = {
+            "purelib": site,
+            "platlib": site,
+            "scripts": str(folder / "venv/bin"),
+            "data": str(folder / "venv"),
+            "headers": str(folder / "venv/include/site" / layout.python_name / package.name),
+        }
+        destination = SchemeDictionaryDestination(schemes, layout.python, "posix", overwrite_existing=True)
+        with WheelFile.open(download.path_of(cache, package)) as wheel:
+            installer.install(wheel, destination, {"INSTALLER": b"kiln\n"})
+
+
+def virtual_environment(folder: Path, layout: Layout, interpreter: str, outer_sites: Sequence[str] = ()) -> None:
+    """A venv that also sees what `interpreter` has. `outer_sites` are needed when that is itself in a venv."""
+    venv, site = folder / "venv", folder / layout.site
+    site.mkdir(parents=True, exist_ok=True)
+    (venv / "bin").mkdir(exist_ok=True)
+    (venv / "lib64").symlink_to("lib")
+    for name in ("python", "python3", layout.python_name):
+        (venv / "bin" / name).symlink_to(interpreter)
+    system = "false" if outer_sites else "true"
+    (venv / "pyvenv.cfg").write_text(
+        f"home = {os.path.dirname(interpreter)}\ninclude-system-site-packages = {system}\n"
+    )
+    if outer_sites:
+        (site / "zz_base.pth").write_text("".join(f"import site; site.addsitedir({path!r})\n" for path in outer_sites))
+
+
+def python_packages(packages: Sequence[Package]) -> list[Package]:
+    """Python and what it needs to start."""
+    by_name = {package.name: package for package in packages}
+    needed, pending = set(), ["python"]
+    while pending:
+        if (name := pending.pop()) in by_name and name not in needed:
+            needed.add(name)
+            pending += by_name[name].depends
+    return [package for package in packages if package.name in needed]
+
+
+def bytecode(folder: Path, layout: Layout, cache: Cache) -> None:
+    """Compile with the locked Python, kept apart so that one changed wheel needs no toolchain unpacked."""
+    packages = python_packages(layout.image.lock.conda)
+    home = cache.area("pythons") / digest.of_value([package.sha256 for package in packages])[:16]
+    with cache.lock(f"python-{home.name}"):
+        if not home.exists():
+            with cache.scratch() as staging:
+                conda_packages(packages, staging / "new", "/kiln", cache)
+                (staging / "new").rename(home)
+    script = Path(inside.__file__).with_name("bytecode.py")
+    command: list[str | Path] = [home / "conda/bin/python", "-B", "-S", script, folder, layout.prefix, str(EPOCH)]
+    env = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    Outcome(result.returncode, result.stderr).require("compiling bytecode")

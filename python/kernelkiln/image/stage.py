@@ -1,0 +1,88 @@
+"""Stages an image's layers on disk, a few at a time."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelkiln import digest, interrupt
+from kernelkiln.cache import Cache, recall, remove, write_json
+from kernelkiln.image import install, rootfs
+from kernelkiln.image.base import Base
+from kernelkiln.image.layers import Layer, Staged
+from kernelkiln.image.layout import Layout
+from kernelkiln.lock.model import Package
+
+# Layers being unpacked while one is being sent.
+AHEAD = 2
+
+
+@dataclass(frozen=True)
+class Stager:
+    layout: Layout
+    base: Base | None
+    cache: Cache
+
+    def known_diff_id(self, layer: Layer) -> str | None:
+        remembered = recall(self._memo(layer))
+        return remembered if isinstance(remembered, str) else None
+
+    def downloads(self, layers: Sequence[Layer]) -> list[Package]:
+        python = [] if self.base or not layers else install.python_packages(self.layout.image.lock.conda)
+        return list(dict.fromkeys([*python, *(package for layer in layers for package in layer.packages)]))
+
+    @contextlib.contextmanager
+    def staging(self, layers: Sequence[Layer]) -> Iterator[Iterator[tuple[Layer, Staged]]]:
+        """The layers in order. Each is deleted when the next is asked for."""
+
+        def staged() -> Iterator[tuple[Layer, Staged]]:
+            pending: deque[Future[Staged]] = deque()
+            for index, layer in enumerate(layers):
+                for ahead in range(index + len(pending), min(index + AHEAD + 1, len(layers))):
+                    pending.append(pool.submit(self._stage, layers[ahead], folder / str(ahead)))
+                yield layer, pending.popleft().result()
+                remove(folder / str(index))
+
+        with self.cache.scratch() as folder:
+            pool = ThreadPoolExecutor(AHEAD)
+            try:
+                yield staged()
+            except KeyboardInterrupt:
+                interrupt.request()
+                raise
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _stage(self, layer: Layer, work: Path) -> Staged:
+        root = work / "root"
+        folder = root / self.layout.prefix.lstrip("/")
+        folder.mkdir(parents=True)
+        if layer.kind == "system":
+            self._system_files(root, folder)
+        elif layer.kind == "conda":
+            install.conda_packages(layer.packages, folder, self.layout.prefix, self.cache)
+        else:
+            install.wheels(layer.packages, folder, self.layout, self.cache)
+        if self.base and layer.kind == "wheels":
+            self.base.bytecode(work, folder, self.layout)
+        elif not self.base and layer.packages:
+            install.bytecode(folder, self.layout, self.cache)
+        staged = Staged.of(root)
+        write_json(self._memo(layer), staged.diff_id)
+        return staged
+
+    def _system_files(self, root: Path, folder: Path) -> None:
+        if self.base:
+            found = self.base.description
+            install.virtual_environment(folder, self.layout, found["executable"], found["site"])
+        else:
+            install.virtual_environment(folder, self.layout, f"{self.layout.prefix}/conda/bin/python")
+            rootfs.write(root)
+
+    def _memo(self, layer: Layer) -> Path:
+        lock = self.layout.image.lock
+        python = self.base.diff_ids if self.base else [each.sha256 for each in install.python_packages(lock.conda)]
+        key = [lock.recipe, layer.kind, [package.sha256 for package in layer.packages], python]
+        return self.cache.area("layers") / f"{digest.of_value(key)}.json"

@@ -1,0 +1,156 @@
+"""build_wheel.py: builds src/ into dist/ as build.json says, and reports in built.json."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+import time
+import zipfile
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import capacity
+else:
+    import capacity
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE.parent
+SOURCE = WORK / "src"
+SHIMS = WORK / "shims"
+
+
+def find_compilers() -> dict[str, str]:
+    env = os.environ
+    homes = [f"{env[home]}/bin" for home in ("CUDA_HOME", "ROCM_PATH") if env.get(home)]
+    found = {name: shutil.which(name) for name in ("cc", "gcc", "c++", "g++", "clang", "clang++")}
+    found.update({name: shutil.which(name, path=":".join([*homes, env["PATH"]])) for name in ("nvcc", "hipcc")})
+    for variable in ("CC", "CXX"):
+        program = shutil.which(env.get(variable, ""))
+        if program:
+            found[os.path.basename(program)] = program
+            env[variable] = str(SHIMS / os.path.basename(program))
+    return {name: program for name, program in found.items() if program}
+
+
+def intercept_compilers() -> None:
+    env = os.environ
+    compilers = find_compilers()
+    launcher = [sys.executable, "-I", "-S", str(HERE / "compiler.py")]
+    SHIMS.mkdir(exist_ok=True)
+    for name, program in compilers.items():
+        script = f'#!/bin/sh\nexec {shlex.join([*launcher, program])} "$@"\n'
+        if not (SHIMS / name).exists():
+            (SHIMS / name).write_text(script)
+            (SHIMS / name).chmod(0o755)
+    # Build systems find the toolkit from its compiler's folder, so they are shown the real one.
+    if "nvcc" in compilers:
+        env.setdefault("CUDACXX", compilers["nvcc"])
+        env.setdefault("CUDA_HOME", str(Path(compilers["nvcc"]).resolve().parents[1]))
+        env.setdefault("CUDA_PATH", env["CUDA_HOME"])
+    if "hipcc" in compilers:
+        env.setdefault("ROCM_PATH", str(Path(compilers["hipcc"]).resolve().parents[1]))
+    gpu_compiler = "hipcc" if "PYTORCH_ROCM_ARCH" in env else "nvcc"
+    if gpu_compiler in compilers:
+        env.setdefault("PYTORCH_NVCC", str(SHIMS / gpu_compiler))
+    for language in ("CUDA", "HIP"):
+        env[f"CMAKE_{language}_COMPILER_LAUNCHER"] = ";".join(launcher)
+    env.update(PATH=f"{SHIMS}:{env['PATH']}", KILN_SHIMS=str(SHIMS), KILN_COMPILES=str(WORK / "compiles.txt"))
+
+
+def tell_cmake_of_hip() -> None:
+    """CMake has no variables of its own for these."""
+    env = os.environ
+    if "PYTORCH_ROCM_ARCH" in env:
+        arguments = [f"-DCMAKE_HIP_ARCHITECTURES={env['PYTORCH_ROCM_ARCH']}"]
+        if "HIPCXX" in env and "ROCM_PATH" in env:
+            arguments.append(f"-DCMAKE_HIP_COMPILER_ROCM_ROOT={env['ROCM_PATH']}")
+        env["CMAKE_ARGS"] = " ".join([*arguments, env.get("CMAKE_ARGS", "")]).strip()
+
+
+def limit_jobs(archs: int, builds: int) -> None:
+    env = os.environ
+    jobs, threads = capacity.plan(capacity.cores(), capacity.memory(), archs, builds)
+    env.setdefault("MAX_JOBS", str(jobs))
+    env.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", env["MAX_JOBS"])
+    env["KILN_NVCC_THREADS"] = env.setdefault("NVCC_THREADS", str(threads))
+    print(f"kiln: {env['MAX_JOBS']} compile jobs, nvcc threads: {env['NVCC_THREADS']}", flush=True)
+
+
+def watch_reads() -> set[str]:
+    """Collects the source files that the project's own build code opens or imports."""
+    read: set[str] = set()
+    inside, standard = f"{SOURCE}/", (sysconfig.get_path("stdlib"), "<frozen")
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or isinstance(arguments[0], int):
+            return
+        path = os.path.abspath(os.fsdecode(arguments[0]))
+        frame: FrameType | None = sys._getframe(1) if path.startswith(inside) else None
+        while frame:
+            caller = frame.f_code.co_filename
+            if caller.startswith(inside) or not (caller.startswith(standard) or os.path.isabs(caller)):
+                read.add(path[len(inside) :])
+            if not caller.startswith(standard) or "site-packages" in caller:
+                break
+            frame = frame.f_back
+
+    sys.addaudithook(hook)
+    return read
+
+
+def call_backend(name: str, backend_path: list[str], folder: Path) -> Path:
+    os.chdir(SOURCE)
+    sys.path[:1] = [str(SOURCE / entry) for entry in backend_path]
+    del sys.modules["capacity"]
+    module, _, attributes = name.partition(":")
+    backend: Any = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
+    # These two would choose a random build folder, whose name reaches the binary.
+    os.environ["SKBUILD_BUILD_DIR"] = str(WORK / "build")
+    settings = {"build-dir": str(WORK / "build")} if module == "mesonpy" else None
+    folder.mkdir()
+    return folder / str(backend.build_wheel(str(folder), settings))
+
+
+def repack(wheel: Path, copy: Path) -> None:
+    """One order, one time and two modes, whatever the back end does."""
+    stamp = time.gmtime(int(os.environ["SOURCE_DATE_EPOCH"]))[:6]
+    with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(copy, "w") as target:
+        names = {name for name in source.namelist() if not name.endswith("/")}
+        for name in sorted(names, key=lambda name: (name.partition("/")[0].endswith(".dist-info"), name)):
+            old, new = source.getinfo(name), zipfile.ZipInfo(name, stamp)
+            new.external_attr = (0o100755 if old.external_attr >> 16 & 0o100 else 0o100644) << 16
+            new.compress_type, new.file_size = zipfile.ZIP_DEFLATED, old.file_size
+            with source.open(old) as reader, target.open(new, "w") as writer:
+                if name.endswith(".dist-info/RECORD"):
+                    writer.write(b"".join(line + b"\n" for line in sorted(reader.read().splitlines())))
+                else:
+                    shutil.copyfileobj(reader, writer)
+
+
+def main() -> None:
+    settings = json.loads((WORK / "build.json").read_text())
+    os.umask(0o022)
+    # git must not find a repository above the copy.
+    os.environ["GIT_CEILING_DIRECTORIES"] = str(WORK)
+    if settings["one_core"]:
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    limit_jobs(settings["archs"], settings["builds"])
+    intercept_compilers()
+    tell_cmake_of_hip()
+    read = watch_reads()
+    wheel = call_backend(settings["backend"], settings["backend_path"], WORK / "raw")
+    (WORK / "dist").mkdir()
+    repack(wheel, WORK / "dist" / wheel.name)
+    (WORK / "built.json").write_text(json.dumps({"wheel": wheel.name, "read_by_build": sorted(read)}))
+
+
+if __name__ == "__main__":
+    main()

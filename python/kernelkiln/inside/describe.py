@@ -1,0 +1,52 @@
+"""describe.py [--torch]: writes what this Python and its machine hold to description.json."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import platform
+import re
+import shutil
+import site
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+
+def tool_version(name: str, home: str, argument: str, pattern: str) -> str | None:
+    program = shutil.which(name, path=f"{home}/bin:{os.environ.get('PATH', '')}" if home else None)
+    if not program:
+        return None
+    found = re.search(pattern, subprocess.run([program, argument], capture_output=True, text=True).stdout)
+    return found[1] if found else None
+
+
+def torch_build() -> dict[str, str | None] | None:
+    if not importlib.util.find_spec("torch"):
+        return None
+    import torch
+
+    return {"version": str(torch.__version__), "cuda": torch.version.cuda, "hip": torch.version.hip}
+
+
+def main() -> None:
+    env = os.environ
+    description = {
+        "python": platform.python_version(),
+        "executable": os.path.realpath(sys.executable),
+        "site": [folder for folder in site.getsitepackages() if os.path.isdir(folder)],
+        "distributions": sorted(f"{each.metadata['Name']}=={each.version}" for each in metadata.distributions()),
+        "has": [name for name in ("torch", "triton") if importlib.util.find_spec(name)],
+        "torch": torch_build() if "--torch" in sys.argv else None,
+        "nvcc": tool_version("nvcc", env.get("CUDA_HOME", ""), "--version", r"\bV(\d[\d.]+)"),
+        "hipcc": tool_version("hipcc", env.get("ROCM_PATH", ""), "--version", r"HIP version: (\d[\d.]+)"),
+        "gxx": tool_version("g++", "", "-dumpfullversion", r"(\d[\d.]+)"),
+        "cmake": tool_version("cmake", "", "--version", r"(\d[\d.]+)"),
+    }
+    Path("description.json").write_text(json.dumps(description))
+
+
+if __name__ == "__main__":
+    main()

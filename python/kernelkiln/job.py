@@ -1,0 +1,78 @@
+"""One Python program to run in some runtime, and the handling of what it prints."""
+
+import codecs
+import select
+import shutil
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelkiln import digest, interrupt
+from kernelkiln.errors import InfrastructureError
+from kernelkiln.inside.tether import EXIT_MARK
+
+PREFIX = "/kiln"
+WORK = f"{PREFIX}/work"
+COMPILER_CACHE = f"{PREFIX}/ccache"
+_PROGRAMS = Path(__file__).with_name("inside")
+
+
+@dataclass(frozen=True)
+class Job:
+    # Python's arguments. It starts in `work`, so paths are relative to that.
+    arguments: tuple[str, ...]
+    work: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    network: bool = False
+    gpu_vendor: str | None = None
+    compiler_cache: Path | None = None
+    on_line: Callable[[str], None] = lambda line: None
+
+    def command(self, python: str) -> list[str]:
+        return [python, "-I", "-S", "inside/tether.py", python, *self.arguments]
+
+    def stage(self) -> None:
+        shutil.copytree(_PROGRAMS, self.work / "inside", ignore=shutil.ignore_patterns("__*"), dirs_exist_ok=True)
+        (self.work / "home").mkdir(exist_ok=True)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    tail: str
+
+    def require(self, doing: str) -> None:
+        """For kiln's own helpers, whose failure says nothing of the project."""
+        if self.status != 0:
+            raise InfrastructureError(f"{doing} ended with status {self.status}:\n{self.tail}")
+
+
+def programs_sha256() -> str:
+    """Part of the key of whatever these programs make."""
+    return digest.of_value({file.name: digest.of_file(file) for file in _PROGRAMS.iterdir() if file.is_file()})
+
+
+def follow(job: Job, stream: Any, read: Callable[[], bytes]) -> Outcome:
+    """Pass on a tethered job's output until it ends. `read` returns nothing once `stream` has closed."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    tail: deque[str] = deque(maxlen=15)
+    pending = ""
+    while True:
+        interrupt.check()
+        if not select.select([stream], [], [], 0.2)[0]:
+            continue
+        if not (chunk := read()):
+            last = "\n".join([*tail, pending]).strip()
+            raise InfrastructureError(
+                f"a step ended with no status: it was killed, or the engine was lost.\n{last}".strip()
+            )
+        *lines, pending = (pending + decoder.decode(chunk)).split("\n")
+        for line in lines:
+            text, mark, status = line.partition(EXIT_MARK)
+            if text or not mark:
+                tail.append(text)
+                job.on_line(text)
+            if mark:
+                return Outcome(int(status), "\n".join(tail))

@@ -1,0 +1,1 @@
+"""Lock files: every package of an image, by file name and hash."""

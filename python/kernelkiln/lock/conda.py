@@ -1,0 +1,73 @@
+"""Solves conda-forge packages with rattler."""
+
+import asyncio
+from collections.abc import Sequence
+
+import rattler
+from rattler import exceptions
+from rattler.package import BuildString
+
+from kernelkiln.cache import Cache
+from kernelkiln.errors import BadInput, InfrastructureError
+from kernelkiln.lock import mirrors
+from kernelkiln.lock.model import Package
+from kernelkiln.lock.wanted import GLIBC
+
+CHANNEL = "conda-forge"
+# Stated here so that a lock does not depend on the machine that writes it.
+_SYSTEM = (
+    ("__glibc", GLIBC, "0"),
+    ("__unix", "0", "0"),
+    ("__linux", "4.18", "0"),
+    ("__archspec", "1", "x86_64"),
+)
+
+
+def solve(specs: Sequence[str], keep: Sequence[Package], cache: Cache) -> list[Package]:
+    """The packages that `specs` need, preferring those in `keep`."""
+    if not specs:
+        return []
+    url = mirrors.conda_channel_url(CHANNEL)
+    try:
+        records = asyncio.run(_solve(url, specs, keep, cache))
+    except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
+        raise BadInput(f"{CHANNEL} cannot supply these versions. Change the image's entry.\n{error}") from error
+    except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
+        place = mirrors.without_credentials(url)
+        cause = str(error).replace(url, place)
+        raise InfrastructureError(f"cannot read {place}: {cause}. Check the network and .condarc.") from error
+    return sorted(map(_package, records), key=lambda package: package.name)
+
+
+async def _solve(url: str, specs: Sequence[str], keep: Sequence[Package], cache: Cache) -> list[rattler.RepoDataRecord]:
+    gateway = rattler.Gateway(cache_dir=cache.area("indexes") / "conda")
+    files = {package.file for package in keep}
+    names = [package.name for package in keep]
+    known = await gateway.query([url], ["linux-64", "noarch"], names, recursive=False) if keep else []
+    return await rattler.solve(
+        [url],
+        specs,
+        gateway=gateway,
+        platforms=["linux-64", "noarch"],
+        locked_packages=[record for records in known for record in records if record.file_name in files],
+        virtual_packages=[
+            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), BuildString(build))
+            for name, version, build in _SYSTEM
+        ],
+    )
+
+
+def _package(record: rattler.RepoDataRecord) -> Package:
+    if not record.sha256 or not record.size:
+        raise InfrastructureError(f"the mirror lists {record.file_name} with no hash or size. Use another mirror.")
+    depends = {spec.split()[0].partition("[")[0] for spec in record.depends if not spec.startswith("__")}
+    return Package(
+        name=record.name.normalized,
+        version=str(record.version),
+        channel=CHANNEL,
+        subdir=str(record.subdir),
+        file=record.file_name,
+        size=record.size,
+        sha256=record.sha256.hex(),
+        depends=tuple(sorted(depends)),
+    )

@@ -1,0 +1,146 @@
+"""Downloads that resume, retry and are checked against the lock."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import httpx
+import tenacity
+
+from kernelkiln import digest, interrupt
+from kernelkiln.cache import Cache, size_text
+from kernelkiln.errors import InfrastructureError
+from kernelkiln.lock import mirrors
+from kernelkiln.lock.model import Package
+from kernelkiln.lock.pypi import Index
+from kernelkiln.matrix import Image
+from kernelkiln.progress import Progress
+from kernelkiln.threads import each_in_parallel
+
+_ATTEMPTS = 6
+
+
+def path_of(cache: Cache, package: Package) -> Path:
+    return cache.area("downloads") / package.sha256 / package.file
+
+
+def bytes_to_fetch(packages: Sequence[Package], cache: Cache) -> int:
+    return sum(package.size for package in packages if not path_of(cache, package).exists())
+
+
+def fetch(packages: Sequence[Package], image: Image, cache: Cache, progress: Progress) -> None:
+    """Make sure that each package is at its `path_of`, with the right bytes."""
+    present = each_in_parallel(lambda package: _is_intact(path_of(cache, package), package), packages, workers=4)
+    missing = [package for package, found in zip(packages, present, strict=True) if not found]
+    if not missing:
+        return
+    total = sum(package.size for package in missing)
+    with (
+        progress.step("download", f"downloading {len(missing)} packages, {size_text(total)}"),
+        client() as http,
+    ):
+        urls = _urls(missing, image, cache)
+        received: dict[str, int] = dict.fromkeys(urls, 0)
+
+        def get(package: Package) -> None:
+            def report(size: int) -> None:
+                received[package.file] = size
+                progress.status(f"{size_text(sum(received.values()))} of {size_text(total)}")
+
+            with cache.lock(package.sha256):
+                download(http, urls[package.file], package, path_of(cache, package), report)
+
+        each_in_parallel(get, sorted(missing, key=lambda package: -package.size), workers=6)
+
+
+def client() -> httpx.Client:
+    context = httpx.create_ssl_context()
+    context.load_default_certs()
+    for certificate in mirrors.certificates():
+        context.load_verify_locations(certificate)
+    auth = httpx.NetRCAuth() if (Path.home() / ".netrc").is_file() else None
+    headers = {"Accept-Encoding": "identity"}
+    return httpx.Client(verify=context, follow_redirects=True, timeout=120, auth=auth, headers=headers)
+
+
+def size_at(url: str) -> int | None:
+    """The size that the server states, if it does."""
+    try:
+        with client() as http:
+            return int(http.head(url).raise_for_status().headers["Content-Length"])
+    except (httpx.HTTPError, KeyError, ValueError):
+        return None
+
+
+def download(http: httpx.Client, url: str, package: Package, path: Path, report: Callable[[int], None]) -> None:
+    if _is_intact(path, package):
+        return
+    path.parent.mkdir(exist_ok=True)
+    part = path.with_name(f"{path.name}.part")
+    # What an earlier run left may itself be the wrong bytes, so it earns a second try from nothing.
+    for _ in range(2 if part.exists() else 1):
+        transfer(http, url, part, report)
+        if (found := digest.of_file(part)) == package.sha256:
+            part.replace(path)
+            return
+        part.unlink()
+    raise InfrastructureError(
+        f"refused {package.file}: its sha256 is {found}, and the lock says {package.sha256}. "
+        f"Check the mirror ({mirrors.without_credentials(url)}) and the lock."
+    )
+
+
+def transfer(http: httpx.Client, url: str, part: Path, report: Callable[[int], None]) -> None:
+    """Append what `part` still lacks."""
+    if url.startswith("file:"):
+        shutil.copyfile(url2pathname(urlsplit(url).path), part)
+        return
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_transient),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        wait=tenacity.wait_exponential(multiplier=0.1, max=5),
+        reraise=True,
+    )
+    try:
+        retrying(_append, http, url, part, report)
+    except httpx.HTTPError as error:
+        cause = f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else repr(error)
+        raise InfrastructureError(
+            f"cannot download {mirrors.without_credentials(url)}: {cause}. Check the network and the mirror; "
+            "the next run resumes."
+        ) from error
+
+
+def _append(http: httpx.Client, url: str, part: Path, report: Callable[[int], None]) -> None:
+    have = part.stat().st_size if part.exists() else 0
+    with http.stream("GET", url, headers={"Range": f"bytes={have}-"} if have else {}) as response:
+        if have and response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return
+        response.raise_for_status()
+        with part.open("ab" if response.status_code == httpx.codes.PARTIAL_CONTENT else "wb") as file:
+            for chunk in response.iter_raw():
+                interrupt.check()
+                file.write(chunk)
+                report(file.tell())
+
+
+def _is_transient(error: BaseException) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.status_code in (408, 429) or error.response.is_server_error
+    return isinstance(error, httpx.TransportError)
+
+
+def _is_intact(path: Path, package: Package) -> bool:
+    return path.is_file() and digest.of_file(path) == package.sha256
+
+
+def _urls(packages: Sequence[Package], image: Image, cache: Cache) -> dict[str, str]:
+    channels = {name: mirrors.conda_channel_url(name) for name in {package.channel for package in packages} if name}
+    urls = {each.file: f"{channels[each.channel]}/{each.subdir}/{each.file}" for each in packages if each.channel}
+    wheels = {package.name: package.version for package in packages if not package.channel}
+    urls |= {offer.file: offer.url for offer in Index(image, cache).offers(wheels)}
+    if absent := [package.file for package in packages if package.file not in urls]:
+        raise InfrastructureError(f"the index lacks {', '.join(absent)}. Use another mirror, or `kiln lock --upgrade`.")
+    return urls

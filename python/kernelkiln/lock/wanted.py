@@ -1,0 +1,92 @@
+"""What an image must hold, as requirements for the two solvers."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from kernelkiln.errors import BadInput
+from kernelkiln.matrix import Image, toolkits, torch_stack
+from kernelkiln.project.requirements import Declared, applying
+
+GLIBC = "2.28"
+_HIP_LLVM = "21"
+# What build scripts take for granted.
+_SHELL_TOOLS = (
+    "bash",
+    "coreutils",
+    "diffutils",
+    "findutils",
+    "gawk",
+    "git",
+    "grep",
+    "gzip",
+    "sed",
+    "tar",
+    "which",
+)
+_BUILD_TOOLS = ("binutils", "ccache", "cmake", "make", "ninja", "pip")
+_CUDA_TOOLS = ("nvcc", "cudart-dev", "cudart-static", "cuobjdump", "nvdisasm", "driver-dev")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    conda: tuple[str, ...]
+    pip: tuple[str, ...]
+    # Present already, from the base or from conda.
+    provided: tuple[str, ...]
+
+
+def wanted(image: Image, declared: Declared) -> Wanted:
+    pip = [*image.pip, *declared.build, *declared.run, "pytest"]
+    _check_torch_fits(image, pip)
+    conda = list(image.conda)
+    provided: list[str] = [canonicalize_name(re.split(r"[ =<>!~]", spec)[0]) for spec in image.conda if not image.base]
+    if image.base:
+        # Build back ends would fetch these themselves, but builds have no network.
+        pip.append("ninja")
+        if any("scikit-build" in requirement for requirement in declared.build):
+            pip.append("cmake")
+    else:
+        conda += _toolchain(image)
+    if image.torch_source == "base":
+        provided += torch_stack.NAMES
+    elif image.torch_source == "conda":
+        assert image.torch
+        conda.append(f"pytorch =={image.torch.partition('+')[0]} cpu*")
+        provided.append("torch")
+    elif image.torch:
+        pip.append(f"torch=={image.torch}")
+    if image.rocm and not image.base:
+        # conda-forge has HIP's runtime but not its headers. Triton's wheel has them.
+        triton = image.torch and toolkits.TRITON_OF_TORCH.get(toolkits.release(image.torch))
+        pip.append(f"triton=={triton}.*" if triton else "triton")
+    return Wanted(tuple(conda), tuple(pip), tuple(provided))
+
+
+def _toolchain(image: Image) -> list[str]:
+    specs = [
+        f"python {image.python}.*",
+        f"gxx {toolkits.gcc_for(image.cuda)}.*",
+        f"sysroot_linux-64 {GLIBC}.*",
+    ]
+    specs += [*_SHELL_TOOLS, *_BUILD_TOOLS]
+    if image.cuda:
+        specs.append(f"cuda-version {toolkits.text(toolkits.release(image.cuda))}.*")
+        specs += [f"cuda-{tool}" for tool in _CUDA_TOOLS]
+    if image.rocm:
+        major, minor = toolkits.release(image.rocm)
+        specs += [f"{tool} {_HIP_LLVM}.*" for tool in ("clangxx", "clang-tools", "lld", "llvm-tools")]
+        specs += [f"{library} >=6,<{major}.{minor + 1}" for library in ("rocm-device-libs", "hip-runtime-amd")]
+    return specs
+
+
+def _check_torch_fits(image: Image, requirements: Iterable[str]) -> None:
+    for requirement in applying(requirements, image.python):
+        if canonicalize_name(requirement.name) != "torch":
+            continue
+        if not image.torch and not image.base:
+            raise BadInput(f"'{requirement}' is required, and the image names no torch. Add `torch: VERSION`.")
+        if image.torch and not requirement.specifier.contains(image.torch, prereleases=True):
+            raise BadInput(f"'{requirement}' is required, and the image has torch {image.torch}. Change one of them.")

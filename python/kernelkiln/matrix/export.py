@@ -1,0 +1,24 @@
+"""The matrix as JSON, with defaults filled in and architectures in canonical form."""
+
+from typing import Any
+
+from kernelkiln.matrix.model import FORMAT_VERSION, Entry, Matrix
+from kernelkiln.matrix.variables import target_variables
+
+
+def as_json(matrix: Matrix) -> dict[str, Any]:
+    def dump(entry: Entry) -> dict[str, Any]:
+        return entry.model_dump(mode="json", by_alias=True)
+
+    def target(name: str) -> dict[str, Any]:
+        entry, gpu = matrix.targets[name], matrix.gpu_of(name)
+        effective = {"gpu": gpu and dump(gpu), "modules": list(matrix.modules_of(name))}
+        return dump(entry) | effective | {"variables": target_variables(entry)}
+
+    return {
+        "version": FORMAT_VERSION,
+        "project": dump(matrix.project),
+        "images": {name: dump(image) for name, image in matrix.images.items()},
+        "targets": {name: target(name) for name in matrix.targets},
+        "suites": {name: dump(suite) for name, suite in matrix.suites.items()},
+    }

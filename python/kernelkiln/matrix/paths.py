@@ -1,0 +1,33 @@
+"""The files that a matrix names."""
+
+import glob
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from kernelkiln.matrix.document import Problem
+from kernelkiln.matrix.model import Matrix
+
+
+def expand(root: Path, entry: str) -> list[str]:
+    """The existing paths that a path, a glob or a `path::test` names, relative to `root`."""
+    path = entry.partition("::")[0]
+    if (root / path).exists():
+        return [Path(path).as_posix()]
+    return sorted(glob.glob(path, root_dir=root, recursive=True))
+
+
+def missing(matrix: Matrix, images: Iterable[str], suites: Iterable[str]) -> Iterator[Problem]:
+    """Warnings, since a matrix can be read away from its project. They stop any run that needs the file."""
+    cure = "Paths start at the matrix's folder."
+    if not any((matrix.project_dir / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        message = f"'{matrix.project.path}' has no pyproject.toml or setup.py. {cure}"
+        yield Problem(("project", "path"), message, warning=True)
+    for name in images:
+        dockerfile = matrix.images[name].dockerfile
+        if dockerfile and not (matrix.root / dockerfile).is_file():
+            yield Problem(("images", name, "dockerfile"), f"'{dockerfile}' does not exist. {cure}", warning=True)
+    for name in suites:
+        for key, entries in (("paths", matrix.suites[name].paths), ("files", matrix.suites[name].files)):
+            for index, entry in enumerate(entries):
+                if not expand(matrix.root, entry):
+                    yield Problem(("suites", name, key, index), f"'{entry}' does not exist. {cure}", warning=True)

@@ -1,0 +1,27 @@
+"""The packages that belong to one build of torch, and so must never be laid over a base's own."""
+
+import re
+
+from packaging.utils import canonicalize_name
+
+NAMES = (
+    "torch",
+    "torchaudio",
+    "torchvision",
+    "triton",
+    "triton-rocm",
+    "triton-xpu",
+    "triton-nightly",
+    "pytorch-triton",
+    "pytorch-triton-rocm",
+    "pytorch-triton-xpu",
+)
+_VENDOR_LIBRARIES = re.compile(
+    r"nvidia-(cublas|cuda-|cudnn(-cu\d+)?$|cufft|cufile|curand|cusolver|cusparse|nccl|nvjitlink|nvshmem|nvtx)"
+    r"|cuda-toolkit$|rocm($|-sdk)"
+)
+
+
+def is_torch_stack(name: str) -> bool:
+    name = canonicalize_name(name)
+    return name in NAMES or bool(_VENDOR_LIBRARIES.match(name))

@@ -1,0 +1,100 @@
+"""The kinds of value that matrix keys take. Each error names its cure."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator
+
+from kernelkiln.runner import arch
+
+
+def _shaped(pattern: str, cure: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {cure}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _arch_words(value: Any) -> Any:
+    items = _one_or_many(value)
+    if not isinstance(items, list):
+        return items
+    return [word for item in items for word in (arch.split(item) if isinstance(item, str) else [item])]
+
+
+def _arch(value: Any) -> arch.Arch:
+    if not isinstance(value, str):
+        raise ValueError("expected an architecture. Write it like 9.0a or gfx942.")
+    return arch.parse(value)
+
+
+def _inside_folder(text: str) -> str:
+    path = PurePosixPath(text.partition("::")[0])
+    if not text or path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"{text!r} is not inside the matrix's folder. Give a relative path with no '..'.")
+    return text
+
+
+def _requirement(text: str) -> str:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement. Write it like numpy or 'numpy<2.4'.") from None
+    if requirement.url:
+        raise ValueError(f"{text!r} names a URL, which a lock cannot hold. Publish a wheel to an index.")
+    return text
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression ({error}). Use '.*' for any text.") from None
+    return text
+
+
+def _base(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.:/-]*@sha256:[0-9a-f]{64}", text):
+        raise ValueError(
+            f"{text!r} has no digest, and a tag can move. Write NAME:TAG@sha256:DIGEST, with all 64 digits."
+        )
+    return text
+
+
+Many = BeforeValidator(_one_or_many)
+Text = Annotated[str, _shaped(r"[^\x00]*", "plain text. Remove the NUL character")]
+Name = Annotated[
+    str,
+    _shaped(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", "a usable name. Use up to 100 letters, digits, '.', '_' and '-'"),
+]
+Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name. Use letters, digits and '_'")]
+Module = Annotated[str, _shaped(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "a module's name. Write it like package._native")]
+Instruction = Annotated[str, _shaped(r"[A-Za-z][\w.]*", "an instruction. Write it like HGMMA")]
+PythonVersion = Annotated[str, _shaped(r"3\.[0-9]+(\.[0-9]+)?", "a Python version. Write it like 3.12")]
+ToolkitVersion = Annotated[str, _shaped(r"[0-9]+\.[0-9]+(\.[0-9]+)?", "a version. Write it like 12.8")]
+TorchVersion = Annotated[
+    str,
+    _shaped(
+        r"[0-9]+\.[0-9]+(\.[0-9]+)?((a|b|rc)[0-9]+)?(\.dev[0-9]+)?(\+[A-Za-z0-9]+(\.[A-Za-z0-9]+)*)?",
+        "a torch version. Write it like 2.10.0",
+    ),
+]
+IndexUrl = Annotated[str, _shaped(r"(https?|file)://\S+", "an index's URL. Start it with https://")]
+CondaSpec = Annotated[
+    str,
+    _shaped(r"[A-Za-z0-9_][\w.-]*([ =<>!~][\w.*=<>!~,|+ ]*)?", "a conda-forge package. Write it like cutlass=3.9"),
+]
+Base = Annotated[str, AfterValidator(_base)]
+InnerPath = Annotated[Text, AfterValidator(_inside_folder)]
+PipRequirement = Annotated[str, AfterValidator(_requirement)]
+Pattern = Annotated[str, AfterValidator(_pattern)]
+OneArch = Annotated[arch.Arch, PlainValidator(_arch, json_schema_input_type=str), PlainSerializer(str)]
+Archs = Annotated[tuple[OneArch, ...], BeforeValidator(_arch_words), AfterValidator(arch.merge)]

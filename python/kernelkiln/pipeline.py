@@ -1,0 +1,234 @@
+"""One target's way from the matrix to a receipt."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kernelkiln import digest, runtime
+from kernelkiln import receipt as receipts
+from kernelkiln.audit.check import Audit, audit
+from kernelkiln.build.wheel import Order, build
+from kernelkiln.bundle import file as bundles
+from kernelkiln.bundle import plan as plans
+from kernelkiln.bundle import suite_files
+from kernelkiln.bundle.execute import execute
+from kernelkiln.cache import Cache, exclusive, recall, write_json
+from kernelkiln.errors import BadInput, Failure, InfrastructureError, from_os_error
+from kernelkiln.lock.model import LockedImage
+from kernelkiln.matrix import Matrix
+from kernelkiln.matrix.variables import target_variables
+from kernelkiln.progress import Progress
+from kernelkiln.project.files import FileSet, source_files
+from kernelkiln.receipt import Hashed, Receipt
+from kernelkiln.runner.judge import SuiteResult
+from kernelkiln.runner.load import Where
+from kernelkiln.runner.main import OUTPUTS
+from kernelkiln.runner.verdict import Stop, Verdict
+from kernelkiln.runtime import Place, RuntimeName
+
+Command = Literal["build", "bundle", "check", "test"]
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Command
+    runtime: RuntimeName
+    pytest_args: tuple[str, ...] = ()
+    # The file that `bundle` writes, or that `test` runs in place of a build.
+    bundle: Path | None = None
+    builds_at_once: int = 1
+
+
+def order_for(matrix: Matrix, name: str, tests: FileSet) -> Order:
+    project, target = matrix.project_dir, matrix.targets[name]
+    own = [matrix.out_dir, matrix.root / matrix.file.name, *(matrix.root / "images").glob("*.lock.json")]
+    inside = (path.relative_to(project) for path in map(tests.root.joinpath, tests.entries) if project in path.parents)
+    source = source_files(project, own)
+    return Order(name, source, target_variables(target), len(target.arch), {str(path) for path in inside})
+
+
+class TargetRun:
+    def __init__(self, matrix: Matrix, name: str, image: LockedImage, request: Request, cache: Cache) -> None:
+        self.matrix, self.name, self.image, self.request, self.cache = matrix, name, image, request, cache
+        self.out = matrix.out_dir / name
+        self.progress = Progress(name)
+        self.receipt = Receipt(
+            target=name,
+            command=request.command,
+            verdict="error",
+            reason="the run did not finish",
+            runtime=request.runtime,
+            lock=Hashed(sha256=image.sha256),
+            image=receipts.ImageUsed(name=image.name),
+            suites={suite: SuiteResult(gpu=entry.gpu) for suite, entry in matrix.suites_of(name).items()},
+        )
+
+    def run(self) -> Receipt:
+        with self._recording():
+            place = runtime.prepare(self.request.runtime, self.image, self.cache, self.progress)
+            if self.request.command == "test" and self.request.bundle:
+                self._test_given_bundle(place, self.request.bundle)
+            else:
+                self._build_and_test(place)
+        return self.receipt
+
+    def stand_aside(self, stand_in: str, reason: str) -> Receipt:
+        with self._recording():
+            self.receipt = self.receipt.but(stand_in=stand_in)
+            raise Stop("incomplete", reason)
+        return self.receipt
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        """From here on, whatever happens, the receipt in `out` is this run's."""
+        self.out.mkdir(parents=True, exist_ok=True)
+        with exclusive(self.out / ".lock", lambda: self.progress.note("waiting for another run of this target")):
+            for pattern in (*OUTPUTS, "build.log", "*.whl"):
+                for old in self.out.glob(pattern):
+                    old.unlink()
+            (self.matrix.out_dir / ".gitignore").write_text("*\n")
+            self._write()
+            try:
+                yield
+            except Stop as stop:
+                self._end(stop.verdict, stop.reason)
+            except Failure as error:
+                self._end("failed", str(error))
+            except InfrastructureError as error:
+                self._end("error", str(error))
+            except OSError as error:
+                self._end("error", str(from_os_error(error)))
+            except BadInput as error:
+                self._end("error", str(error))
+                raise
+            finally:
+                self._write()
+            receipts.keep(self.matrix.out_dir, self.receipt)
+
+    def _end(self, verdict: Verdict, reason: str | None) -> None:
+        self.receipt = self.receipt.but(verdict=verdict, reason=reason)
+
+    def _write(self) -> None:
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        self.receipt = self.receipt.but(time=now, seconds=dict(self.progress.seconds))
+        write_json(self.out / "receipt.json", self.receipt.as_json())
+
+    def _build_and_test(self, place: Place) -> None:
+        tests = suite_files.collect(self.matrix, self.matrix.suites_of(self.name).values())
+        wheel = self._build(place, tests)
+        found = audit(wheel, self.matrix.targets[self.name], self.matrix.modules_of(self.name), place, self.cache)
+        described = {"arch": found.arch, "kernels": found.kernels, "instructions": found.instructions}
+        tests = suite_files.without_packages(tests, wheel)
+        self.receipt = self.receipt.but(
+            wheel=self.receipt.wheel.model_copy(update=described), tests=Hashed(sha256=tests.sha256)
+        )
+        where: Where = "builder" if place.facts.runtime == "host" else "locked"
+        self._load(place, wheel, found, where)
+        if self.request.command == "build":
+            self._end("built", None)
+        elif self.request.command == "bundle":
+            self._bundle(self.request.bundle or self.out / f"{self.name}.pyz", wheel, found, tests)
+            self._end("built", None)
+        else:
+            with self.cache.scratch() as folder:
+                self._bundle(folder / "bundle.pyz", wheel, found, tests)
+                self._run_suites(place, folder / "bundle.pyz", where)
+
+    def _build(self, place: Place, tests: FileSet) -> Path:
+        matrix, facts = self.matrix, place.facts
+        order = order_for(matrix, self.name, tests)
+        rules = [matrix.targets[self.name], *matrix.suites_of(self.name).values()]
+        self.receipt = self.receipt.but(
+            source=Hashed(sha256=order.source.sha256),
+            tests=Hashed(sha256=tests.sha256),
+            rules=Hashed(
+                sha256=digest.of_value([matrix.modules_of(self.name), *(r.model_dump(mode="json") for r in rules)])
+            ),
+            image=receipts.ImageUsed(name=self.image.name, id=facts.image_id, ref=facts.image_ref),
+            drift=list(facts.drift),
+        )
+        order = dataclasses.replace(order, builds_at_once=self.request.builds_at_once)
+        built = build(order, place, self.cache, self.progress, self.out)
+        self.receipt = self.receipt.but(
+            source=Hashed(sha256=built.source_sha256),
+            wheel=receipts.Wheel(file=built.file, sha256=built.sha256),
+            build=receipts.Build(
+                runtime=facts.runtime,
+                env=dict(order.env),
+                network=not facts.cuts_network,
+                reproducible=not facts.caveats,
+                caveats=list(facts.caveats),
+                cached=built.cached,
+                compilers_started=built.compilers_started,
+            ),
+        )
+        return self.out / built.file
+
+    def _load(self, place: Place, wheel: Path, found: Audit, where: Where) -> None:
+        """The last part of the audit: the modules import, from the wheel, in the place that built it."""
+        plan = plans.make(self.matrix, self.image, self.receipt, found)
+        runner = [digest.of_file(file) for file in bundles.runner_files()]
+        key = [
+            place.facts.key,
+            self.receipt.wheel.sha256,
+            plan.modules,
+            plan.env,
+            plan.requirements,
+            plan.locked,
+            runner,
+        ]
+        memo = self.cache.area("audits") / f"{digest.of_value(key)}.json"
+        if remembered := recall(memo):
+            loaded = Receipt.model_validate(remembered)
+        else:
+            with self.progress.step("audit", "importing the modules"), self.cache.scratch() as folder:
+                bundles.write(folder / "load.pyz", plan, wheel, FileSet(folder, {}))
+                loaded = execute(folder / "load.pyz", place, self.cache, self.out, goal="load", where=where)
+        self.receipt = self.receipt.but(load=loaded.load, drift=loaded.drift)
+        if loaded.verdict != "built":
+            raise Stop(loaded.verdict, loaded.reason or "")
+        if not remembered:
+            write_json(memo, loaded.as_json())
+
+    def _bundle(self, path: Path, wheel: Path, found: Audit, tests: FileSet) -> None:
+        # Nothing that differs between two runs on the same inputs goes into a bundle.
+        assert self.receipt.build
+        built = self.receipt.build.model_copy(update={"cached": False, "compilers_started": 0})
+        receipt = self.receipt.but(command="bundle", verdict="built", reason=None, time=None, seconds={}, build=built)
+        bundles.write(path, plans.make(self.matrix, self.image, receipt, found), wheel, tests)
+
+    def _test_given_bundle(self, place: Place, bundle: Path) -> None:
+        built = Receipt.model_validate(bundles.read_plan(bundle).receipt)
+        facts = place.facts
+        same_lock = facts.runtime != "host" and built.lock.sha256 == self.image.sha256
+        image = receipts.ImageUsed(name=self.image.name, id=facts.image_id, ref=facts.image_ref)
+        unfinished = {
+            "verdict": "error",
+            "reason": self.receipt.reason,
+            "command": "test",
+            "runtime": facts.runtime,
+        }
+        self.receipt = built.but(**unfinished, image=image if same_lock else built.image)
+        self._run_suites(place, bundle, "locked" if same_lock else "foreign")
+
+    def _run_suites(self, place: Place, bundle: Path, where: Where) -> None:
+        goal: Literal["check", "test"] = "test" if self.request.command == "test" else "check"
+        need = bundles.read_plan(bundle).gpu
+        with self.progress.step("suites", "running the suites" if goal == "test" else "running the CPU suites"):
+            ran = execute(
+                bundle,
+                place,
+                self.cache,
+                self.out,
+                goal=goal,
+                where=where,
+                gpu_vendor=need.vendor if need and goal == "test" else None,
+                pytest_args=self.request.pytest_args,
+                on_line=self.progress.note,
+            )
+        taken = ("verdict", "reason", "pytest_args", "load", "gpus", "drift", "suites")
+        self.receipt = self.receipt.but(**{name: getattr(ran, name) for name in taken})

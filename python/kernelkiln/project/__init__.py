@@ -1,0 +1,1 @@
+"""The user's PEP 517 project: its declared requirements and its source files."""

@@ -1,0 +1,124 @@
+"""Receipts: what a run did, on what, and how it ended."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from kernelkiln import __version__, digest
+from kernelkiln.cache import recall, write_json
+from kernelkiln.errors import BadInput
+from kernelkiln.runner.judge import SuiteResult
+from kernelkiln.runner.plan import Drift
+from kernelkiln.runner.verdict import Verdict
+
+FORMAT_VERSION = 1
+_PROOF: dict[str, int] = {"built": 1, "incomplete": 2, "checked": 2, "passed": 3}
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Tool(Part):
+    version: str = __version__
+
+
+class Hashed(Part):
+    sha256: str | None = None
+
+
+class ImageUsed(Part):
+    name: str | None = None
+    id: str | None = None
+    ref: str | None = None
+
+
+class Wheel(Part):
+    file: str | None = None
+    sha256: str | None = None
+    arch: list[str] = []
+    kernels: dict[str, int] = {}
+    instructions: dict[str, list[str]] = {}
+
+
+class Build(Part):
+    runtime: str
+    env: dict[str, str]
+    network: bool
+    reproducible: bool
+    caveats: list[str]
+    cached: bool
+    compilers_started: int
+
+
+class Load(Part):
+    modules: list[str]
+    torch: dict[str, Any] | None
+    cuda_stub: bool
+
+
+class Receipt(Part):
+    version: int = FORMAT_VERSION
+    kiln: Tool = Tool()
+    target: str
+    command: str
+    verdict: Verdict
+    reason: str | None = None
+    time: str | None = None
+    runtime: str
+    source: Hashed = Hashed()
+    lock: Hashed = Hashed()
+    tests: Hashed = Hashed()
+    # The target's and its suites' entries in the matrix.
+    rules: Hashed = Hashed()
+    image: ImageUsed = ImageUsed()
+    wheel: Wheel = Wheel()
+    build: Build | None = None
+    load: Load | None = None
+    stand_in: str | None = None
+    pytest_args: list[str] = []
+    gpus: list[dict[str, str]] = []
+    drift: list[Drift] = []
+    suites: dict[str, SuiteResult] = {}
+    seconds: dict[str, float] = {}
+
+    def but(self, **changes: Any) -> "Receipt":
+        return self.model_copy(update=changes)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def read(path: Path) -> Receipt:
+    try:
+        data = json.loads(path.read_bytes())
+        if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
+            raise BadInput(
+                f"{path} has version {data['version']}, and this kiln knows up to {FORMAT_VERSION}. Upgrade kiln."
+            )
+        return Receipt.model_validate(data)
+    except ValidationError as error:
+        raise BadInput(f"{path} is not a receipt: {error.errors()[0]['loc']}: {error.errors()[0]['msg']}") from error
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot read the receipt {path}: {error}") from error
+
+
+def keep(out_dir: Path, receipt: Receipt) -> None:
+    """File a receipt by its inputs and kind of GPU, unless a stronger proof of the same is there."""
+    if receipt.pytest_args or receipt.verdict == "error" or not receipt.source.sha256:
+        return
+    inputs = [each.sha256 for each in (receipt.source, receipt.lock, receipt.tests, receipt.rules)]
+    key = digest.of_value([*inputs, receipt.runtime, bool(receipt.drift)])[:16]
+    kind = "+".join(f"{gpu['vendor']}-{gpu['arch']}" for gpu in receipt.gpus) or "cpu"
+    path = (
+        out_dir
+        / ".receipts"
+        / receipt.target
+        / f"{key}-{''.join(c if c.isalnum() or c in '.+' else '-' for c in kind)}.json"
+    )
+    old = (recall(path) or {}).get("verdict", "")
+    # A failure replaces any proof, and only running the suites again replaces a failure.
+    if receipt.verdict == "failed" or _PROOF[receipt.verdict] >= _PROOF.get(old, 2 if old else 0):
+        write_json(path, receipt.as_json())

@@ -1,0 +1,140 @@
+"""Decides from the plugin's records whether a suite held."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .plan import SuitePlan
+from .workspace import describe_status
+
+Record = Mapping[str, Any]
+_NO_TESTS = 5
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    ran: bool = False
+    gpu: bool = False
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    xfailed: int = 0
+    # Marked xfail and did not fail. It could not have failed the suite, so it is no pass.
+    xpassed: int = 0
+    deselected: int = 0
+    seconds: float = 0
+    # The number of tests skipped for each reason.
+    skips: dict[str, int] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def outcome_of(reports: Sequence[Record]) -> tuple[str, str] | None:
+    """One test's outcome and reason, from the reports of its phases, subtests and reruns. None if it never ended."""
+    for report in reports:
+        hidden = report["raised"] == "error" and not report["xfail"]
+        if hidden or report["outcome"] not in ("passed", "skipped"):
+            return "failed", report["reason"]
+    phases = {report["when"] for report in reports}
+    if "teardown" not in phases:
+        return None
+    for report in reports:
+        if report["raised"] == "skip" or (report["outcome"] == "skipped" and not report["xfail"]):
+            return "skipped", report["reason"]
+    for report in reports:
+        if report["xfail"]:
+            return "xfailed" if report["outcome"] == "skipped" else "xpassed", report["reason"]
+    return ("passed", "") if "call" in phases else None
+
+
+def judge(suite: SuitePlan, records: Sequence[Record], status: int | None, *, narrowed: bool) -> SuiteResult:
+    """`status` is pytest's exit status, or None after a timeout."""
+    events: dict[str, list[Record]] = {}
+    for record in records:
+        events.setdefault(record["event"], []).append(record)
+    reports: dict[str, list[Record]] = {test: [] for record in events.get("collected", ()) for test in record["tests"]}
+    for record in events.get("report", ()):
+        reports.setdefault(record["test"], []).append(record)
+    ended = {test: outcome_of(own) for test, own in reports.items()}
+    outcomes = {test: outcome for test, outcome in ended.items() if outcome}
+    outcomes.update({each["test"]: (each["outcome"], each["reason"]) for each in events.get("uncollected", ())})
+    deselected = {test for record in events.get("deselected", ()) for test in record["tests"]}
+    counts = Counter(outcome for outcome, _ in outcomes.values())
+
+    problems = [
+        *_bad_outcomes(suite, outcomes),
+        *_bad_ending(suite, events, status, counts["failed"], narrowed),
+    ]
+    problems += _listed("never reported", [test for test, outcome in ended.items() if not outcome])
+    foreign = {f"{record['module']} ({record['file']})" for record in events.get("foreign", ())}
+    problems += _listed("loaded from outside the wheel", sorted(foreign))
+    if "optimized" in events:
+        problems.append("Python ran with -O, which removes assertions")
+    if not narrowed and not problems:
+        problems += _listed("no test found in", _barren(suite.paths, [*ended, *outcomes, *deselected]))
+        if counts["passed"] < suite.min_passed:
+            problems.append(f"{counts['passed']} passed, and min-passed is {suite.min_passed}")
+    return SuiteResult(
+        ran=True,
+        gpu=suite.gpu,
+        passed=counts["passed"],
+        failed=counts["failed"],
+        skipped=counts["skipped"],
+        xfailed=counts["xfailed"],
+        xpassed=counts["xpassed"],
+        deselected=len(deselected),
+        skips=dict(Counter(reason for outcome, reason in outcomes.values() if outcome == "skipped")),
+        problems=problems,
+    )
+
+
+def _bad_outcomes(suite: SuitePlan, outcomes: Mapping[str, tuple[str, str]]) -> Iterator[str]:
+    def allowed(reason: str) -> bool:
+        return any(re.search(pattern, reason) for pattern in suite.allowed_skips)
+
+    failed = [f"{test} ({why})" for test, (outcome, why) in outcomes.items() if outcome == "failed"]
+    skipped = [
+        f"{test} ({why})" for test, (outcome, why) in outcomes.items() if outcome == "skipped" and not allowed(why)
+    ]
+    yield from _listed("failed", failed)
+    yield from _listed("skipped for a reason not in allowed-skips", skipped)
+
+
+def _bad_ending(
+    suite: SuitePlan,
+    events: Mapping[str, Sequence[Record]],
+    status: int | None,
+    failures: int,
+    narrowed: bool,
+) -> Iterator[str]:
+    last = f" in {events['began'][-1]['test']}" if "began" in events else ""
+    if status is None:
+        yield f"timed out after {suite.timeout:g} s{last}"
+    elif "finished" not in events:
+        yield f"pytest never finished its session{last}: {describe_status(status)}"
+    elif not failures:
+        # A hook can change the exit status after the session has ended with another.
+        for code in {status, events["finished"][-1]["status"]} - {0}:
+            if code != _NO_TESTS:
+                yield f"pytest did not end well: {describe_status(code)}"
+            elif not narrowed and "uncollected" not in events:
+                yield "pytest found no test to run"
+
+
+def _barren(paths: Iterable[str], tests: Sequence[str]) -> list[str]:
+    files = {test.partition("::")[0] for test in tests}
+
+    def reached(path: str) -> bool:
+        # A whole folder can be skipped, under its own name, above the path.
+        return any(path == "." or f"{file}/".startswith(f"{path}/") or path.startswith(f"{file}/") for file in files)
+
+    return [path for path in paths if not reached(path.partition("::")[0])]
+
+
+def _listed(what: str, items: Sequence[str]) -> list[str]:
+    more = f", and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
+    return [f"{what}: {', '.join(items[:_SHOWN])}{more}"] if items else []

@@ -1,0 +1,82 @@
+"""Loads the wheel's modules, and judges who is at fault when that fails."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any, Literal
+
+from . import fit
+from .plan import Plan
+from .verdict import Stop
+from .workspace import NO_GPU, Workspace
+
+# The lock's own image or folder, another machine that built the wheel, or one that only received it.
+Where = Literal["locked", "builder", "foreign"]
+
+_MACHINE_LACKS = re.compile(r"version `[^']+' not found|cannot open shared object file|undefined symbol")
+
+
+def check_requirements(plan: Plan, where: Where) -> None:
+    problems = [
+        *filter(None, [fit.wrong_platform(plan.receipt["wheel"]["file"])]),
+        *fit.unmet(plan.requirements),
+    ]
+    if problems and where == "locked":
+        raise Stop(
+            "failed",
+            f"the image lacks what the wheel needs: {'; '.join(problems)}. Add it to the image's `pip`.",
+        )
+    if problems:
+        raise Stop("incomplete", f"this machine cannot load the wheel: {'; '.join(problems)}")
+
+
+def driver_stub(plan: Plan, workspace: Workspace) -> dict[str, str]:
+    """Variables under which a module that links libcuda loads with no driver. Empty if none are needed."""
+    if not plan.links_libcuda:
+        return {}
+    try:
+        ctypes.CDLL("libcuda.so.1")
+        return {}
+    except OSError:
+        pass
+    nvcc = shutil.which("nvcc")
+    homes = [os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1], "/usr/local/cuda"]
+    folders = ("targets/x86_64-linux/lib", "lib64", "lib", "lib/x86_64-linux-gnu")
+    stubs = (Path(home, folder, "stubs/libcuda.so") for home in homes if home for folder in folders)
+    stub = next(filter(Path.is_file, stubs), None)
+    if not stub:
+        raise Stop(
+            "incomplete",
+            "the wheel links libcuda, and this machine has neither a driver nor the toolkit's stub",
+        )
+    folder = workspace.folder / "stub"
+    folder.mkdir()
+    (folder / "libcuda.so.1").symlink_to(stub)
+    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), workspace.env.get("LD_LIBRARY_PATH")]))}
+
+
+def import_modules(plan: Plan, workspace: Workspace, stub: dict[str, str], where: Where, log: Path) -> Any:
+    """Returns the description of this machine's torch."""
+    if plan.linked_torch and where == "foreign":
+        # Under the wrong torch an import can crash, or worse, succeed.
+        answer, _ = workspace.ask("import_check", [], NO_GPU, log)
+        mismatch = fit.wrong_torch(plan.linked_torch, answer and answer["torch"])
+        if mismatch:
+            raise Stop("incomplete", mismatch)
+    answer, words = workspace.ask("import_check", plan.modules, {**NO_GPU, **stub}, log)
+    if answer is None:
+        raise Stop("failed", f"Python died while importing {', '.join(plan.modules)}: {words}")
+    errors = "; ".join(f"{name} does not import: {error}" for name, error in answer["errors"].items())
+    if (
+        errors
+        and where != "locked"
+        and ("torch" in answer["errors"] or (where == "foreign" and _MACHINE_LACKS.search(errors)))
+    ):
+        raise Stop("incomplete", f"this machine cannot load the wheel: {errors}")
+    if errors:
+        raise Stop("failed", errors)
+    return answer["torch"]

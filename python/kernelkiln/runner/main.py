@@ -1,0 +1,81 @@
+"""The command line of a bundle."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import signal
+import sys
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from .plan import Plan
+from .session import Request, Session
+from .summary import summary
+from .verdict import EXIT_CODES, Stop
+from .workspace import Workspace
+
+OUTPUTS = ("receipt.json", "import.log", "probe.log", "suite-*.log", "junit-*.xml")
+
+
+def parse_arguments(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(
+        usage="python %(prog)s [--out FOLDER] [--check] [-- PYTEST ARGUMENTS]",
+        description="Runs the bundled suites against the bundled wheel, with this Python, and writes a receipt.",
+    )
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="for the receipt and logs (default: out/TARGET)")
+    parser.add_argument("--check", dest="goal", action="store_const", const="check", help="only the CPU suites")
+    parser.add_argument("--goal", choices=("load", "check", "test"), help=argparse.SUPPRESS)
+    parser.add_argument("--where", choices=("locked", "builder", "foreign"), help=argparse.SUPPRESS)
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    return parser.parse_args(arguments[:split]), arguments[split + 1 :]
+
+
+def run(bundle: zipfile.ZipFile, plan: Plan, request: Request) -> dict[str, Any]:
+    session = Session(plan, request)
+    for pattern in OUTPUTS:
+        for old in request.out.glob(pattern):
+            old.unlink()
+    write_receipt(request.out, session.receipt("error", "the run did not finish"))
+    try:
+        with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
+            receipt = session.receipt(session.run(Workspace(Path(folder).resolve(), bundle, plan)), None)
+    except Stop as stop:
+        receipt = session.receipt(stop.verdict, stop.reason)
+    except OSError as error:
+        receipt = session.receipt("error", str(error))
+    write_receipt(request.out, receipt)
+    return receipt
+
+
+def write_receipt(out: Path, receipt: dict[str, Any]) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    unfinished = out / "receipt.json.tmp"
+    unfinished.write_text(json.dumps(receipt, indent=2) + "\n")
+    unfinished.replace(out / "receipt.json")
+
+
+def main(path: str) -> int:
+    options, pytest_args = parse_arguments(sys.argv[1:])
+    # Unwinding is what ends the suites' processes and removes the workspace.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with zipfile.ZipFile(path) as bundle:
+            plan = Plan.parse(bundle.read("plan.json"))
+            out = (options.out or Path("out", plan.receipt["target"])).absolute()
+            receipt = run(bundle, plan, Request(options.goal or "test", options.where or "foreign", out, pytest_args))
+    except (zipfile.BadZipFile, zlib.error) as error:
+        print(f"{path} is damaged: {error}. Copy it again.", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"cannot write the results: {error}", file=sys.stderr)
+        return EXIT_CODES["error"]
+    except KeyboardInterrupt:
+        return 130
+    if not options.where:
+        print(f"{summary(receipt)}\n  receipt {out / 'receipt.json'}")
+    return EXIT_CODES[receipt["verdict"]]

@@ -1,0 +1,66 @@
+"""plan.json: all that a bundle knows of its target."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Drift:
+    name: str
+    locked: str | None
+    found: str | None
+
+
+@dataclass(frozen=True)
+class SuitePlan:
+    paths: list[str]
+    args: list[str]
+    gpu: bool
+    min_passed: int
+    allowed_skips: list[str]
+    env: dict[str, str]
+    timeout: float
+
+
+@dataclass(frozen=True)
+class GpuNeed:
+    vendor: str
+    arch: str | None
+    count: int
+    # The architectures that the wheel was compiled for, and the CUDA or ROCm that compiled them.
+    code: list[str]
+    toolkit: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    version: int
+    # The receipt of the build, which a run completes.
+    receipt: dict[str, Any]
+    # The sha256 of every other file in the bundle.
+    contents: dict[str, str]
+    modules: list[str]
+    env: dict[str, str]
+    suites: dict[str, SuitePlan]
+    gpu: GpuNeed | None
+    # Distributions that must be present, with their version specifiers.
+    requirements: dict[str, str]
+    python: str
+    locked: dict[str, str]
+    links_libcuda: bool
+    # The torch that the wheel links against, if it does.
+    linked_torch: dict[str, Any] | None
+
+    @classmethod
+    def parse(cls, text: bytes) -> Plan:
+        data = json.loads(text)
+        if data["version"] > FORMAT_VERSION:
+            raise ValueError(f"its format is {data['version']}, and this kiln knows up to {FORMAT_VERSION}")
+        data["suites"] = {name: SuitePlan(**suite) for name, suite in data["suites"].items()}
+        data["gpu"] = data["gpu"] and GpuNeed(**data["gpu"])
+        return cls(**data)

@@ -1,0 +1,114 @@
+"""The pytest plugin that writes down what happens to each test, as it happens."""
+
+from __future__ import annotations
+
+import json
+import os
+import site
+import sys
+import unittest
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import pytest
+
+from .origins import Origins, site_folder
+
+# PYTHONPATH alone would pass over the wheel's .pth files.
+site.addsitedir(str(site_folder()))
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--kiln-records", help="the file that kiln judges the suite from")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Recorder(config.getoption("--kiln-records"), hasattr(config, "workerinput")))
+
+
+class Recorder:
+    def __init__(self, path: str, is_worker: bool) -> None:
+        # Appends of whole lines let xdist's workers share the file.
+        self.file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+        self.is_worker = is_worker
+        self.origins = Origins()
+        self.modules_seen = 0
+        self.collected: list[pytest.Item] = []
+        self.deselected: set[int] = set()
+        if sys.flags.optimize:
+            self.write("optimized")
+
+    def write(self, event: str, **fields: Any) -> None:
+        os.write(self.file, json.dumps({"event": event, **fields}).encode() + b"\n")
+
+    def check_origins(self) -> None:
+        self.modules_seen = len(sys.modules)
+        for module, file in self.origins.foreign().items():
+            self.write("foreign", module=module, file=file)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.collected.append(item)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self.deselected.update(map(id, items))
+        self.write("deselected", tests=[item.nodeid for item in items])
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # A hook can drop items from the session without a word, so this goes by what was collected.
+        kept = [item for item in self.collected if id(item) not in self.deselected]
+        self.write("collected", tests=[item.nodeid for item in (*kept, *session.items)])
+        self.check_origins()
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self.write("uncollected", test=report.nodeid, outcome=report.outcome, reason=_reason(report))
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if not self.is_worker:
+            self.write("began", test=nodeid)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        outcome = yield
+        # Hooks can rewrite a report's outcome. What the test raised travels with it.
+        outcome.get_result().kiln_raised = _raised(call)
+        if call.when == "call" and len(sys.modules) != self.modules_seen:
+            self.check_origins()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not self.is_worker:
+            self.write(
+                "report",
+                test=report.nodeid,
+                when=report.when,
+                outcome=report.outcome,
+                raised=getattr(report, "kiln_raised", None),
+                xfail=hasattr(report, "wasxfail"),
+                reason=_reason(report),
+            )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        self.check_origins()
+        if not self.is_worker:
+            self.write("finished", status=int(exitstatus))
+
+
+def _raised(call: pytest.CallInfo[None]) -> str | None:
+    if call.excinfo is None:
+        return None
+    if call.excinfo.errisinstance(pytest.xfail.Exception):
+        # unittest's expectedFailure arrives this way too, after the test has run.
+        ran = any(entry.name == "addExpectedFailure" for entry in call.excinfo.traceback)
+        return "error" if ran else "skip"
+    return "skip" if call.excinfo.errisinstance((pytest.skip.Exception, unittest.SkipTest)) else "error"
+
+
+def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if hasattr(report, "wasxfail"):
+        return str(report.wasxfail).removeprefix("reason: ")
+    if isinstance(report.longrepr, (tuple, list)):
+        return str(report.longrepr[2]).removeprefix("Skipped: ")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    lines = crash.message.splitlines()[:1] if crash else str(report.longrepr or "").splitlines()[-1:]
+    return "".join(lines)[:300]

@@ -1,0 +1,104 @@
+"""One run of a bundle: load the wheel, run the CPU suites, find the GPU, run the rest."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from . import fit, gpus, load
+from .judge import SuiteResult, judge
+from .plan import Drift, Plan
+from .verdict import Stop, Verdict
+from .workspace import NO_GPU, PACKAGE, Workspace
+
+Goal = Literal["load", "check", "test"]
+
+
+@dataclass(frozen=True)
+class Request:
+    goal: Goal
+    where: load.Where
+    out: Path
+    pytest_args: Sequence[str]
+
+
+class Session:
+    def __init__(self, plan: Plan, request: Request) -> None:
+        self.plan, self.request = plan, request
+        self.suites = {name: SuiteResult(gpu=suite.gpu) for name, suite in plan.suites.items()}
+        self.gpus: list[gpus.Gpu] = []
+        self.loaded: dict[str, Any] = {}
+
+    def run(self, workspace: Workspace) -> Verdict:
+        """Raises Stop for any verdict that is not green."""
+        plan, request = self.plan, self.request
+        load.check_requirements(plan, request.where)
+        stub = load.driver_stub(plan, workspace)
+        torch = load.import_modules(plan, workspace, stub, request.where, request.out / "import.log")
+        self.loaded = {"modules": plan.modules, "torch": torch, "cuda_stub": bool(stub)}
+        if request.goal == "load":
+            return "built"
+        self._run_suites(workspace, {**NO_GPU, **stub}, gpu=False)
+        if request.goal == "test" and plan.gpu:
+            self.gpus, env = gpus.acquire(plan.gpu, workspace, "torch" in plan.locked, request.out / "probe.log")
+            self._run_suites(workspace, env, gpu=True)
+        if not request.pytest_args:
+            return "passed" if request.goal == "test" else "checked"
+        if not any(result.passed for result in self.suites.values()):
+            raise Stop("failed", "no test passed with these pytest arguments")
+        return "partial"
+
+    def receipt(self, verdict: Verdict, reason: str | None) -> dict[str, Any]:
+        built = self.plan.receipt
+        return {
+            **built,
+            "command": {"load": "build", "check": "check", "test": "test"}[self.request.goal],
+            "verdict": verdict,
+            "reason": reason,
+            "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "runtime": "host",
+            "pytest_args": list(self.request.pytest_args),
+            "load": self.loaded or None,
+            "gpus": self.gpus,
+            "drift": [*built["drift"], *map(dataclasses.asdict, self._drift())],
+            "suites": {name: dataclasses.asdict(result) for name, result in self.suites.items()},
+        }
+
+    def _drift(self) -> list[Drift]:
+        if self.request.where == "locked":
+            return []
+        # Equal versions do not make this machine the image.
+        image = Drift("image", self.plan.receipt["image"]["id"] or f"lock {self.plan.receipt['lock']['sha256']}", None)
+        found = [image, *fit.drift(self.plan.python, self.plan.locked)]
+        return [each for each in found if dataclasses.asdict(each) not in self.plan.receipt["drift"]]
+
+    def _run_suites(self, workspace: Workspace, env: Mapping[str, str], *, gpu: bool) -> None:
+        for name, suite in self.plan.suites.items():
+            if suite.gpu == gpu:
+                print(f"suite {name}", flush=True)
+                self.suites[name] = self._run_suite(name, workspace, {**suite.env, **env})
+        problems = [f"suite {name}: {problem}" for name, result in self.suites.items() for problem in result.problems]
+        if problems:
+            raise Stop("failed", "\n".join(problems))
+
+    def _run_suite(self, name: str, workspace: Workspace, env: Mapping[str, str]) -> SuiteResult:
+        suite, out = self.plan.suites[name], self.request.out
+        file = workspace.folder / f"{name}.jsonl"
+        arguments = ["-m", "pytest", "-p", f"{PACKAGE}.plugin", "-q", *(f"./{path}" for path in suite.paths)]
+        arguments += [*suite.args, *self.request.pytest_args, f"--kiln-records={file}", "--rootdir=."]
+        arguments += [f"--junitxml={out / f'junit-{name}.xml'}", f"--basetemp={workspace.folder / 'tmp'}"]
+        started = time.monotonic()
+        status = workspace.run(arguments, env, out / f"suite-{name}.log", suite.timeout, echo=True)
+        records = []
+        for line in file.read_bytes().splitlines() if file.exists() else ():
+            # A crash can cut the last line short.
+            with contextlib.suppress(ValueError):
+                records.append(json.loads(line))
+        result = judge(suite, records, status, narrowed=bool(self.request.pytest_args))
+        return dataclasses.replace(result, seconds=round(time.monotonic() - started, 2))

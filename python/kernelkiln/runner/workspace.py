@@ -1,0 +1,98 @@
+"""A bundle unpacked in a temporary folder, and the processes that run there."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import wheel
+from .plan import Plan
+
+PACKAGE = "kiln_runner"
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "ROCR_VISIBLE_DEVICES": ""}
+# These change what pytest runs, or switch off assertions.
+_UNWANTED = ("PYTEST_", "PYTHONOPTIMIZE", "PYTHONINSPECT")
+
+
+class Workspace:
+    def __init__(self, folder: Path, bundle: zipfile.ZipFile, plan: Plan) -> None:
+        self.folder = folder
+        self.tests, self.site = folder / "project", folder / "site"
+        self.tests.mkdir()
+        for name, sha256 in plan.contents.items():
+            file = Path(bundle.extract(name, folder / "lib" if name.startswith(f"{PACKAGE}/") else folder))
+            file.chmod(0o755 if bundle.getinfo(name).external_attr >> 16 & 0o100 else 0o644)
+            if hashlib.sha256(file.read_bytes()).hexdigest() != sha256:
+                raise zipfile.BadZipFile(f"{name} differs from what was bundled")
+        modules = wheel.install(folder / "wheel" / plan.receipt["wheel"]["file"], self.site, folder / "bin")
+        (folder / "modules.json").write_text(json.dumps(sorted(modules)))
+        # pytest's search for settings ends here, and not in whatever folder holds ours.
+        (folder / "pytest.ini").write_text("[pytest]\n")
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
+        if "PYTHONPATH" in env:
+            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(None, env["PYTHONPATH"].split(os.pathsep))))
+        self.env = {**env, **plan.env}
+        self.env_before = {"PYTHONPATH": [self.site, folder / "lib"], "PATH": [folder / "bin"]}
+
+    def environment(self, more: Mapping[str, str]) -> dict[str, str]:
+        # Some cloud images turn TF32 on, which spoils an fp32 reference.
+        env = {**self.env, **more, "NVIDIA_TF32_OVERRIDE": "0", "PYTHONUNBUFFERED": "1"}
+        for name, folders in self.env_before.items():
+            env[name] = os.pathsep.join([*map(str, folders), *filter(None, [env.get(name)])])
+        return {**env, "KILN_WORKSPACE": str(self.folder)}
+
+    def run(
+        self, arguments: Sequence[str], env: Mapping[str, str], log: Path, timeout: float, *, echo: bool
+    ) -> int | None:
+        """Run Python. The status is None after a timeout; either way nothing that it started is left."""
+        deadline = time.monotonic() + timeout
+        with log.open("wb") as writer, log.open("rb") as reader:
+            process = subprocess.Popen(
+                [sys.executable, *arguments],
+                cwd=self.tests,
+                env=self.environment(env),
+                stdin=subprocess.DEVNULL,
+                stdout=writer,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            try:
+                while True:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(0.2)
+                    if echo:
+                        sys.stdout.buffer.write(reader.read())
+                        sys.stdout.flush()
+                    if process.returncode is not None or time.monotonic() > deadline:
+                        return process.returncode
+            finally:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+    def ask(self, module: str, arguments: Sequence[str], env: Mapping[str, str], log: Path) -> tuple[Any, str]:
+        """Run one of the runner's modules apart, since it may crash. Gives its answer or None, and its last words."""
+        answer = self.folder / "answer.json"
+        answer.unlink(missing_ok=True)
+        status = self.run(["-m", f"{PACKAGE}.{module}", str(answer), *arguments], env, log, 600, echo=False)
+        lines = log.read_text(errors="replace").strip().splitlines()[-6:]
+        words = "\n".join([describe_status(status), *lines])
+        return json.loads(answer.read_text()) if status == 0 and answer.exists() else None, words
+
+
+def describe_status(status: int | None) -> str:
+    if status is None:
+        return "it ran out of time"
+    return (
+        f"it was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"it exited with {status}"
+    )

@@ -1,0 +1,53 @@
+"""The image, in Docker or Podman."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelkiln import digest
+from kernelkiln.cache import Cache
+from kernelkiln.engine import containers, terminal
+from kernelkiln.engine.client import Engine
+from kernelkiln.image import identity
+from kernelkiln.image.layout import Layout
+from kernelkiln.job import WORK, Job, Outcome
+from kernelkiln.lock.model import LockedImage
+from kernelkiln.progress import Progress
+from kernelkiln.runtime.place import Facts
+
+
+@dataclass(frozen=True)
+class DockerPlace:
+    facts: Facts
+    engine: Engine
+    ref: str
+    python: str
+
+    def run(self, job: Job) -> Outcome:
+        return containers.run(self.engine, self.ref, job, self.python)
+
+    def shell(self, folder: Path, command: Sequence[str], env: Mapping[str, str], gpu_vendor: str | None) -> int:
+        env = {"HOME": "/tmp", "TERM": os.environ.get("TERM", "dumb"), **env}
+        settings = containers.container_settings(self.engine, self.ref, command, {WORK: folder}, env, gpu_vendor)
+        return terminal.interact(self.engine, settings)
+
+
+def prepare(image: LockedImage, cache: Cache, progress: Progress) -> DockerPlace:
+    engine = Engine.connect()
+    made = identity.find(engine, image)
+    if not made:
+        from kernelkiln.image import assemble
+
+        with cache.lock(f"image-{image.sha256}", lambda: progress.note("waiting for another run to make the image")):
+            made = identity.find(engine, image) or assemble.make(engine, image, cache, progress)
+    caveat = f"the RUN steps of {image.spec.dockerfile} are not locked"
+    facts = Facts(
+        runtime="docker",
+        key=made.id,
+        toolchain_key=made.id if image.spec.dockerfile else digest.of_value(image.toolchain),
+        image_id=made.id,
+        image_ref=made.ref,
+        caveats=(caveat,) if image.spec.dockerfile else (),
+    )
+    return DockerPlace(facts, engine, made.ref, Layout(image).python)

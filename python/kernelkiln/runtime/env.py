@@ -1,0 +1,43 @@
+"""The lock, installed in a folder."""
+
+import re
+
+from kernelkiln import digest
+from kernelkiln.cache import Cache
+from kernelkiln.errors import BadInput
+from kernelkiln.image.layout import Layout
+from kernelkiln.lock.model import LockedImage
+from kernelkiln.progress import Progress
+from kernelkiln.runtime import local
+from kernelkiln.runtime.place import Facts
+
+
+def prepare(image: LockedImage, cache: Cache, progress: Progress) -> local.LocalPlace:
+    if image.spec.base:
+        raise BadInput(
+            f"image '{image.name}' has a base, which needs an engine. Start Docker or Podman, "
+            "or use `--runtime host` on a machine that runs the base."
+        )
+    sandboxed = local.can_sandbox()
+    packages = [package.sha256 for package in image.lock.packages]
+    key = digest.of_value([image.lock.recipe, packages, sandboxed or str(cache.root)])
+    folder = cache.area("envs") / key[:16]
+    layout = Layout(image) if sandboxed else Layout(image, str(folder))
+    if re.search(r"[\s:;'\"]", layout.prefix):
+        raise BadInput(f"compilers cannot be installed under '{cache.root}'. Set KILN_CACHE to a path with no spaces.")
+    if not folder.exists():
+        from kernelkiln.image import folder as installing
+
+        with cache.lock(f"env-{key}", lambda: progress.note("waiting for another run to install the lock")):
+            if not folder.exists():
+                installing.make(folder, layout, cache, progress)
+    facts = Facts(
+        runtime="env",
+        key=key,
+        toolchain_key=digest.of_value(image.toolchain),
+        cuts_network=sandboxed,
+        caveats=() if sandboxed else (local.NO_SANDBOX,),
+    )
+    mounts = {name: folder / name for name in ("conda", "venv")}
+    root = cache.area("sandbox") if sandboxed else None
+    return local.LocalPlace(facts, layout.python, local.inherited() | layout.variables(), root, mounts)

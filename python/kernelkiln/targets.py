@@ -1,0 +1,97 @@
+"""Runs several targets: all input is checked first, and a stand-in takes the place of a target whose GPU is absent."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+
+from kernelkiln.bundle import file as bundles
+from kernelkiln.bundle.plan import gpu_need
+from kernelkiln.cache import Cache
+from kernelkiln.engine.gpus import has_driver
+from kernelkiln.errors import BadInput
+from kernelkiln.lock.model import LockedImage, fresh
+from kernelkiln.matrix import Matrix, require_files
+from kernelkiln.pipeline import Request, TargetRun
+from kernelkiln.receipt import Receipt
+from kernelkiln.runner.gpus import describe
+from kernelkiln.runner.verdict import EXIT_CODES, combined_exit_code
+from kernelkiln.threads import each_in_parallel
+
+
+def locked_images(matrix: Matrix, names: Iterable[str]) -> dict[str, LockedImage]:
+    """Every missing or stale lock is reported at once."""
+    images, errors = {}, []
+    for name in dict.fromkeys(names):
+        try:
+            images[name] = fresh(matrix, name)
+        except BadInput as error:
+            errors.append(str(error))
+    if errors:
+        raise BadInput("\n".join(dict.fromkeys(errors)))
+    return images
+
+
+def run(
+    matrix: Matrix,
+    names: Sequence[str],
+    request: Request,
+    cache: Cache,
+    jobs: int,
+    report: Callable[[Receipt | BadInput], None],
+) -> int:
+    """Returns the exit code."""
+    stand_ins = {name: stand_in for name in names if (stand_in := _stand_in(matrix, name, request))}
+    requests = {name: request for name in names if name not in stand_ins}
+    for stand_in in stand_ins.values():
+        requests.setdefault(stand_in, dataclasses.replace(request, command="check"))
+    images = _check_input(matrix, [*requests, *stand_ins], request)
+    at_once = min(jobs, len(requests))
+
+    def target_run(name: str, own: Request) -> TargetRun:
+        own = dataclasses.replace(own, builds_at_once=at_once)
+        return TargetRun(matrix, name, images[matrix.targets[name].image], own, cache)
+
+    def one(name: str) -> int:
+        try:
+            receipt = target_run(name, requests[name]).run()
+        except BadInput as error:
+            report(error)
+            return error.exit_code
+        report(receipt)
+        return EXIT_CODES[receipt.verdict]
+
+    set_aside = []
+    for name, stand_in in stand_ins.items():
+        need = gpu_need(matrix, name)
+        assert need
+        reason = f"{describe(need)}, and this machine has none. Its stand-in {stand_in} proves nothing for this image."
+        set_aside.append(target_run(name, request).stand_aside(stand_in, reason))
+    codes = each_in_parallel(one, requests, at_once)
+    for receipt in set_aside:
+        report(receipt)
+    return combined_exit_code([*codes, *(EXIT_CODES[receipt.verdict] for receipt in set_aside)])
+
+
+def _stand_in(matrix: Matrix, name: str, request: Request) -> str | None:
+    vendor = matrix.image_of(name).vendor
+    if request.command != "test" or request.bundle or not vendor or has_driver(vendor):
+        return None
+    return matrix.targets[name].without_gpu
+
+
+def _check_input(matrix: Matrix, names: Sequence[str], request: Request) -> dict[str, LockedImage]:
+    if request.bundle and len(names) > 1:
+        raise BadInput(f"a bundle holds one target, and {len(names)} were named. Name one.")
+    image_names = [matrix.targets[name].image for name in names]
+    try:
+        if request.command == "test" and request.bundle:
+            if (held := bundles.read_plan(request.bundle).receipt["target"]) != names[0]:
+                raise BadInput(f"{request.bundle} holds target '{held}', not '{names[0]}'. Name that one.")
+        else:
+            suites = (suite for name in names for suite in matrix.targets[name].suites)
+            require_files(matrix, set(image_names), set(suites))
+        return locked_images(matrix, image_names)
+    except BadInput:
+        # An earlier run's green must not be taken for this one's.
+        for name in names:
+            (matrix.out_dir / name / "receipt.json").unlink(missing_ok=True)
+        raise
