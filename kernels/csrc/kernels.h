@@ -65,6 +65,27 @@ struct RatioKl {
   float* kl_slope;  // d kl / d logp_policy
 };
 
+// The logits hidden @ weight.T + bias. Both matrices start, and have strides, on multiples of 16 bytes.
+struct Linear {
+  const void* hidden;
+  const void* weight;
+  const float* bias;  // null, or readable up to a multiple of kTileColumns
+  DType dtype;
+  int rows;
+  int vocabulary;
+  int hidden_size;
+  int64_t hidden_stride;
+  int64_t weight_stride;
+};
+
+constexpr int kTileColumns = 256;
+
+struct LinearBuffers {
+  float* partials;  // [rows, tiles of kTileColumns, 2]: each tile's max and sum
+  void* logits;     // null unless they are kept
+  int64_t logits_stride;
+};
+
 namespace native {
 void row_stats(const Rows& logits, const Forward& forward, Stream stream);
 void logits_grad(const Rows& logits, const Backward& backward, Stream stream);
@@ -73,6 +94,8 @@ void ratio_kl(const RatioKl& terms, Stream stream);
 
 namespace sm90 {
 void row_stats(const Rows& logits, const Forward& forward, Stream stream);
+void linear_stats(const Linear& linear, const Forward& forward, const LinearBuffers& buffers, Stream stream);
+void linear_grad(const Linear& linear, const Backward& backward, Stream stream);
 }  // namespace sm90
 
 }  // namespace kiln

@@ -70,6 +70,17 @@ template <>
           .scale = next, .ratio = next, .kl = next, .kl_slope = next};
 }
 
+template <>
+[[maybe_unused]] Linear parse(Fields next) {
+  return {.hidden = next, .weight = next, .bias = next, .dtype = next, .rows = next,
+          .vocabulary = next, .hidden_size = next, .hidden_stride = next, .weight_stride = next};
+}
+
+template <>
+[[maybe_unused]] LinearBuffers parse(Fields next) {
+  return {.partials = next, .logits = next, .logits_stride = next};
+}
+
 template <typename>
 using Tuple = const py::tuple&;
 
@@ -87,6 +98,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("ARCHITECTURES") = KILN_ARCHITECTURES;
   module.attr("HAS_SM90") = static_cast<bool>(KILN_HAS_SM90);
   module.attr("MAX_RANK") = kMaxRank;
+  module.attr("TILE_COLUMNS") = kTileColumns;
 #if KILN_HAS_GPU
   bind(module, "native_row_stats", native::row_stats);
   bind(module, "native_logits_grad", native::logits_grad);
@@ -94,5 +106,7 @@ PYBIND11_MODULE(_native, module) {
 #endif
 #if KILN_HAS_SM90
   bind(module, "sm90_row_stats", sm90::row_stats);
+  bind(module, "sm90_linear_stats", sm90::linear_stats);
+  bind(module, "sm90_linear_grad", sm90::linear_grad);
 #endif
 }

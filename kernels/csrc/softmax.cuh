@@ -97,12 +97,11 @@ struct RowGradient {
   float at_id;
   bool is_zero;  // even where the logits are NaN
 
-  KILN_DEVICE RowGradient(const Backward& backward, int64_t row) {
-    const RowStats stats = backward.stats[row];
-    const float grad = backward.grad_logp[row] * backward.scale;
+  KILN_DEVICE RowGradient(RowStats stats, float grad_logp, float scale) {
+    const float grad = grad_logp * scale;
     is_zero = stats.sum == kSkipped || grad == 0;
     max = stats.max;
-    rate = backward.scale * kLog2E;
+    rate = scale * kLog2E;
     factor = -grad / stats.sum;
     at_id = grad * (1 - fast_exp2((stats.picked - max) * rate) / stats.sum);
   }

@@ -36,6 +36,9 @@ LOGP = Call("logp")
         (HIP_WHEEL, Device("hip", "gfx1100"), "native"),
         (HIP_WHEEL, Device("hip", "gfx1201"), "torch"),
         (HIP_WHEEL, Device("cuda", "9.0"), "torch"),
+        (HIP_WHEEL, Device("hip", "gfx1201", has_triton=True), "triton"),
+        (SM90_WHEEL, Device("cuda", "8.0", has_triton=True), "triton"),
+        (CPU_WHEEL, HOPPER, "triton"),
         (CPU_WHEEL, Device("cuda", "9.0"), "torch"),
         (CPU_WHEEL, Device("cpu", has_triton=True), "torch"),
     ],
@@ -71,6 +74,24 @@ def test_which_code_runs_on_which_gpu(platform: str, built: str, gpu: str, runs:
     assert (choose(Build(platform, (built,)), Device(platform, gpu), LOGP).backend == "native") == runs
 
 
+@pytest.mark.parametrize(
+    ("build", "device", "dtype", "hidden_size", "expected"),
+    [
+        (SM90_WHEEL, HOPPER, "bfloat16", 896, "sm90"),
+        (SM90_WHEEL, HOPPER, "float16", 8, "sm90"),
+        (SM90_WHEEL, HOPPER, "float32", 896, "triton"),
+        (SM90_WHEEL, HOPPER, "bfloat16", 900, "triton"),
+        (SM90_WHEEL, Device("cuda", "9.0"), "bfloat16", 900, "torch"),
+        (CUDA_WHEEL, HOPPER, "bfloat16", 896, "triton"),
+        (HIP_WHEEL, Device("hip", "gfx942", has_triton=True), "bfloat16", 896, "triton"),
+    ],
+)
+def test_linear_logp_passes_on_what_sm90_cannot_take(
+    build: Build, device: Device, dtype: str, hidden_size: int, expected: str
+) -> None:
+    assert choose(build, device, Call("linear_logp", dtype, hidden_size)).backend == expected
+
+
 def test_a_choice_reads_as_a_sentence() -> None:
     assert (
         str(choose(CUDA_WHEEL, HOPPER, LOGP)) == "native; not sm90: the wheel was built without FORCE_SM90=1"
@@ -89,6 +110,8 @@ def test_a_back_end_can_be_forced(backend: str) -> None:
         (SM90_WHEEL, Device("cuda", "8.9"), "sm90", "needs a Hopper GPU"),
         (SM90_WHEEL, Device("cuda", "8.9"), "native", "holds code for 9.0a, and this GPU is 8.9"),
         (CPU_WHEEL, HOPPER, "native", "built for cpu"),
+        (CPU_WHEEL, Device("cuda", "9.0"), "triton", "not installed"),
+        (CPU_WHEEL, Device("cpu", has_triton=True, triton_interprets=True), "triton", "bfloat16 wrongly"),
         (SM90_WHEEL, Device("cpu"), "sm90", "the tensors are on cpu"),
     ],
 )

@@ -7,14 +7,17 @@ import torch
 
 import kiln_ops
 from kiln_ops.backends import reference
-from support.inputs import DTYPES
+from support.inputs import DTYPES, random_linear
+from support.linear_contract import LinearContract
 from support.logp_contract import LogpContract
 from support.ratio_kl_contract import RatioKlContract
+from support.steps import OPERATORS, assert_same_bits, make_step, opcheck
 
 
 @pytest.fixture
 def backend(monkeypatch: pytest.MonkeyPatch) -> str:
     monkeypatch.setattr(reference, "_BLOCK_ELEMENTS", 20000)  # so that small inputs span several blocks
+    monkeypatch.setattr(reference, "_BLOCK_COLUMNS", 200)
     return "torch"
 
 
@@ -36,10 +39,36 @@ class TestRatioKl(RatioKlContract):
     pass
 
 
+class TestLinearLogp(LinearContract):
+    pass
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_opcheck(operator: str) -> None:
+    assert set(opcheck(operator, "cpu").values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_traces_with_dynamic_shapes_and_no_graph_break(operator: str) -> None:
+    step = make_step(operator, None, "cpu")
+    compiled = torch.compile(step.function, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_bits(step._replace(function=compiled).run(), step.run())
+
+
+def test_autocast_lowers_the_product_alone() -> None:
+    hidden, weight, ids, bias = random_linear((4,), 16, 50, torch.float32, "cpu")
+    with torch.autocast("cpu", torch.bfloat16):
+        result = kiln_ops.linear_logp(hidden.bfloat16(), weight.requires_grad_(), ids, bias)
+    result.sum().backward()
+    assert torch.equal(result, kiln_ops.linear_logp(hidden.bfloat16(), weight.bfloat16(), ids, bias))
+    assert weight.grad.dtype == torch.float32
+
+
 def valid_arguments(operator: str) -> dict[str, Any]:
     logits, ids = torch.randn(2, 8), torch.tensor([1, 2])
     arguments: dict[str, dict[str, Any]] = {
         "logp": {"logits": logits},
+        "linear_logp": {"hidden": logits, "weight": torch.randn(5, 8)},
         "ratio_kl": {"policy": logits, "ref": logits, "mask": ids > 1, "old_logp": torch.zeros(2)},
     }
     return {**arguments[operator], "ids": ids}
@@ -61,6 +90,11 @@ def valid_arguments(operator: str) -> dict[str, Any]:
         ("logp", {"temperature": torch.ones(())}, TypeError, "temperature must be a Python number"),
         ("logp", {"backend": "cuda"}, ValueError, "logp has no back end 'cuda'"),
         ("logp", {"backend": "native"}, kiln_ops.BackendUnavailableError, "the tensors are on cpu"),
+        ("linear_logp", {"weight": torch.zeros(8, 5)}, ValueError, r"weight must have shape \(8, 8\)"),
+        ("linear_logp", {"weight": torch.zeros(0, 8)}, ValueError, "weight must be .* not empty"),
+        ("linear_logp", {"weight": torch.zeros(5, 8).half()}, TypeError, "weight must be torch.float32"),
+        ("linear_logp", {"bias": torch.zeros(8)}, ValueError, r"bias must have shape \(5,\)"),
+        ("linear_logp", {"backend": "native"}, ValueError, "linear_logp has no back end 'native'"),
         ("ratio_kl", {"ref": torch.zeros(2, 9)}, ValueError, r"ref must have shape \(2, 8\)"),
         ("ratio_kl", {"mask": torch.zeros(2)}, TypeError, "mask must be torch.bool"),
         ("ratio_kl", {"old_logp": torch.zeros(3)}, ValueError, "old_logp must have shape"),

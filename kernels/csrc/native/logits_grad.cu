@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const int64_t block = first_block + blockIdx.x;
   const int64_t row = block / pieces_per_row;
   const int64_t first = block % pieces_per_row * kPiece;
-  const RowGradient gradient(backward, row);
+  const RowGradient gradient(backward.stats[row], backward.grad_logp[row], backward.scale);
   const int64_t id = backward.ids[row] - backward.first_column;
 
   // The body starts on a cache line of the output; the loads absorb any misalignment.

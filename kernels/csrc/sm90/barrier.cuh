@@ -22,6 +22,13 @@ struct Barrier {
                  : "memory");
   }
 
+  // Arrives at this barrier's twin in block `rank` of the cluster.
+  KILN_DEVICE void arrive_in(uint32_t rank) {
+    uint32_t twin;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(shared_address(this)), "r"(rank));
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
+  }
+
   KILN_DEVICE void wait(uint32_t parity) {
     asm volatile(
         "{\n"
@@ -39,6 +46,8 @@ struct Barrier {
 KILN_DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
+
+KILN_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 
 // Both addresses and `bytes` are multiples of 16.
 KILN_DEVICE void bulk_load(void* shared, const void* global, uint32_t bytes, Barrier& barrier) {

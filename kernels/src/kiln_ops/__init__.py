@@ -1,8 +1,18 @@
 """Log-probability operators for RL training, with kernels for NVIDIA and AMD GPUs."""
 
 from kiln_ops.dispatch import BackendUnavailableError, Build, Choice
+from kiln_ops.operators.linear_logp import linear_logp
 from kiln_ops.operators.logp import logp
 from kiln_ops.operators.ratio_kl import ratio_kl
 from kiln_ops.system import build_info, explain
 
-__all__ = ["BackendUnavailableError", "Build", "Choice", "build_info", "explain", "logp", "ratio_kl"]
+__all__ = [
+    "BackendUnavailableError",
+    "Build",
+    "Choice",
+    "build_info",
+    "explain",
+    "linear_logp",
+    "logp",
+    "ratio_kl",
+]

@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 
 BACKENDS = {
-    "logp": ("sm90", "native", "torch"),
-    "ratio_kl": ("sm90", "native", "torch"),
+    "logp": ("sm90", "native", "triton", "torch"),
+    "ratio_kl": ("sm90", "native", "triton", "torch"),
+    "linear_logp": ("sm90", "triton", "torch"),
 }
 """Each operator's back ends, best first."""
 
@@ -33,6 +34,7 @@ class Device:
     platform: str  # cuda, hip, or any other device type of torch
     architecture: str = ""  # 9.0, or gfx90a:sramecc+:xnack-
     has_triton: bool = False
+    triton_interprets: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def choose(build: Build, device: Device, call: Call, forced: str | None = None) 
 def _obstacle(backend: str, build: Build, device: Device, call: Call) -> str | None:
     if backend == "torch":
         return None
+    if backend == "triton" and device.triton_interprets:
+        return "Triton's interpreter computes bfloat16 wrongly" if call.dtype == "bfloat16" else None
     if device.platform not in ("cuda", "hip"):
         return f"the tensors are on {device.platform}, not on an NVIDIA or AMD GPU"
     if backend == "triton":

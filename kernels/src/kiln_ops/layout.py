@@ -8,6 +8,10 @@ Axis = tuple[int, int]
 """A size and a stride, in elements."""
 
 
+def round_up(number: int, unit: int) -> int:
+    return (number + unit - 1) // unit * unit
+
+
 def merge_axes(sizes: Sequence[int], strides: Sequence[int]) -> list[Axis]:
     """Return the fewest axes, innermost first, that visit the same offsets in the same order."""
     axes: list[Axis] = []
@@ -27,3 +31,13 @@ def as_rows(tensor: torch.Tensor, max_axes: int) -> tuple[torch.Tensor, list[Axi
     if len(axes) <= max_axes and (tensor.stride(-1) == 1 or tensor.shape[-1] == 1):
         return tensor, axes
     return tensor.contiguous(), [(tensor.numel() // tensor.shape[-1], tensor.shape[-1])]
+
+
+def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
+    """Return `tensor` with one leading axis; a copy unless a view has its rows 16-byte aligned, or packed."""
+    matrix = tensor.reshape(-1, tensor.shape[-1])
+    (_, width), (row_stride, column_stride) = matrix.shape, matrix.stride()
+    spaced = row_stride == width or (row_stride > width and row_stride * matrix.element_size() % 16 == 0)
+    if column_stride == 1 and spaced and matrix.data_ptr() % 16 == 0:
+        return matrix
+    return matrix.new_empty(matrix.shape).copy_(matrix)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 
 import torch
 
@@ -17,13 +18,14 @@ def build_info() -> Build:
 
 @functools.cache
 def describe(device: torch.device) -> Device:
-    if device.type != "cuda":
-        return Device(device.type)
-    properties = torch.cuda.get_device_properties(device)
     has_triton = importlib.util.find_spec("triton") is not None
+    interprets = has_triton and os.environ.get("TRITON_INTERPRET") == "1"
+    if device.type != "cuda":
+        return Device(device.type, "", has_triton, interprets)
+    properties = torch.cuda.get_device_properties(device)
     if torch.version.hip:
-        return Device("hip", properties.gcnArchName, has_triton)
-    return Device("cuda", f"{properties.major}.{properties.minor}", has_triton)
+        return Device("hip", properties.gcnArchName, has_triton, interprets)
+    return Device("cuda", f"{properties.major}.{properties.minor}", has_triton, interprets)
 
 
 def explain(operator: str, first_input: torch.Tensor, *, backend: str | None = None) -> Choice:

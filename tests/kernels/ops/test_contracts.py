@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from support.gpu import ROW_BACKENDS
+from support.gpu import LINEAR_BACKENDS, ROW_BACKENDS
 from support.inputs import DTYPES
+from support.linear_contract import LinearContract
 from support.logp_contract import LogpContract
 from support.ratio_kl_contract import RatioKlContract
 
@@ -26,4 +27,18 @@ class TestLogp(LogpContract):
 
 @pytest.mark.parametrize("backend", ROW_BACKENDS)
 class TestRatioKl(RatioKlContract):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("backend", "dtype"),
+    [
+        (name, dtype)
+        for name in LINEAR_BACKENDS
+        for dtype in DTYPES
+        if (name, dtype) != ("sm90", torch.float32)
+    ],
+    ids=str,
+)
+class TestLinearLogp(LinearContract):
     pass

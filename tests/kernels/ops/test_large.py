@@ -5,8 +5,9 @@ import torch
 
 import kiln_ops
 from support import exact
-from support.gpu import ROW_BACKENDS
-from support.inputs import random_ids, random_logits
+from support.gpu import LINEAR_BACKENDS, ROW_BACKENDS
+from support.inputs import random_ids, random_linear, random_logits
+from support.linear_contract import HIDDEN_SIZE, check_linear
 
 KERNEL_BACKENDS = [name for name in ROW_BACKENDS if name != "torch"]
 
@@ -43,3 +44,35 @@ def test_forward_on_a_sliced_view_allocates_only_its_rows_results(backend: str) 
     torch.cuda.reset_peak_memory_stats()
     kiln_ops.logp(logits, ids, backend=backend)
     assert torch.cuda.max_memory_allocated() - before <= 16 * ids.numel()
+
+
+@pytest.mark.parametrize("keep_logits", [False, True])
+@pytest.mark.parametrize("backend", LINEAR_BACKENDS)
+def test_linear_logp_with_more_than_two_to_the_31_logits(backend: str, keep_logits: bool) -> None:
+    hidden, weight, ids, bias = random_linear((14200,), HIDDEN_SIZE, 151937, torch.bfloat16, "cuda")
+    result = kiln_ops.linear_logp(
+        hidden.requires_grad_(), weight, ids, bias, keep_logits=keep_logits, backend=backend
+    )
+    result.sum().backward()
+    last_rows = exact.leaf(hidden[-8:])
+    expected = exact.linear_logp(last_rows, weight, ids[-8:], bias)
+    expected.sum().backward()
+    exact.assert_values(result[-8:], expected, 2e-5)
+    exact.assert_near(hidden.grad[-8:], last_rows.grad, roundings=4)
+
+
+@pytest.mark.parametrize("backend", LINEAR_BACKENDS[:-1])
+def test_linear_logp_takes_a_small_share_of_the_logits_memory(backend: str) -> None:
+    hidden, weight, ids, _ = random_linear((4096,), 2048, 131072, torch.bfloat16, "cuda")
+    torch.mm(hidden[:8], weight[:8].T)  # cuBLAS takes its workspace once
+    before = torch.cuda.memory_allocated() + hidden.nbytes + weight.nbytes
+    torch.cuda.reset_peak_memory_stats()
+    kiln_ops.linear_logp(
+        hidden.requires_grad_(), weight.requires_grad_(), ids, backend=backend
+    ).sum().backward()
+    assert torch.cuda.max_memory_allocated() - before < 0.15 * 4096 * 131072 * 2
+
+
+def test_a_hidden_size_that_is_not_a_multiple_of_8(launches: list[str]) -> None:
+    check_linear(None, *random_linear((70,), 37, 1001, torch.bfloat16, "cuda"))
+    assert set(launches) == {"triton_linear_stats", "triton_linear_grad"}

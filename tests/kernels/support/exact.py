@@ -20,6 +20,17 @@ def logp(logits: torch.Tensor, ids: torch.Tensor, temperature: float = 1.0) -> t
     )
 
 
+def linear_logp(
+    hidden: torch.Tensor,
+    weight: torch.Tensor,
+    ids: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    temperature: float = 1.0,
+) -> torch.Tensor:
+    logits = hidden.double() @ weight.double().T
+    return logp(logits if bias is None else logits + bias, ids, temperature)
+
+
 def ratio_kl(
     policy: torch.Tensor,
     ref: torch.Tensor,
@@ -42,3 +53,11 @@ def assert_rounded(actual: torch.Tensor, exact: torch.Tensor, atol: float = 1e-6
     """Every element is the exact one, but for fp32 arithmetic and one rounding to its type."""
     rtol = max(torch.finfo(actual.dtype).eps, 3e-5)
     torch.testing.assert_close(actual.double(), exact, rtol=rtol, atol=atol)
+
+
+def assert_near(actual: torch.Tensor, exact: torch.Tensor, roundings: float) -> None:
+    """Each row of a product is right to so many roundings of its type, relative to its length."""
+    tolerance = roundings * max(torch.finfo(actual.dtype).eps, 1e-5)
+    error, length = (actual.double() - exact).norm(dim=-1), exact.norm(dim=-1)
+    assert actual.shape == exact.shape
+    assert (error <= tolerance * (length + 0.1 * length.mean()) + 1e-7).all()

@@ -13,6 +13,8 @@ STEPS = ("row_stats", "logits_grad", "ratio_kl", "linear_stats", "linear_grad")
 
 @contextlib.contextmanager
 def record_launches() -> Iterator[list[str]]:
+    from kiln_ops.backends import triton  # late, so that a suite can first switch the interpreter on
+
     names: list[str] = []
 
     def record(name: str, kernel: Callable[..., None], *arguments: object) -> None:
@@ -24,6 +26,7 @@ def record_launches() -> Iterator[list[str]]:
             for owner, attribute, backend in (
                 (_native, f"sm90_{step}", "sm90"),
                 (_native, f"native_{step}", "native"),
+                (triton, step, "triton"),
                 (reference, step, "torch"),
             ):
                 if hasattr(owner, attribute):

@@ -5,18 +5,23 @@ from typing import cast
 
 import torch
 
-from kiln_ops.backends.interface import RowKernels
+from kiln_ops.backends.interface import LinearKernels, RowKernels
 from kiln_ops.system import explain
 
 _MODULES = {
     "sm90": "kiln_ops.backends.sm90",
     "native": "kiln_ops.backends.native",
+    "triton": "kiln_ops.backends.triton",
     "torch": "kiln_ops.backends.reference",
 }
 
 
 def row_kernels(operator: str, logits: torch.Tensor, forced: str | None) -> RowKernels:
     return cast(RowKernels, _load(operator, logits, forced))
+
+
+def linear_kernels(hidden: torch.Tensor, forced: str | None) -> LinearKernels:
+    return cast(LinearKernels, _load("linear_logp", hidden, forced))
 
 
 def _load(operator: str, first_input: torch.Tensor, forced: str | None) -> object:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from kiln_ops import _native
-from kiln_ops.backends.interface import Backward, Forward, RatioKl
+from kiln_ops.backends.interface import Backward, Forward, Linear, RatioKl
 from kiln_ops.layout import as_rows
 
 Fields = tuple[float, ...]
@@ -43,3 +43,9 @@ def backward_fields(backward: Backward) -> Fields:
 def ratio_kl_fields(terms: RatioKl) -> Fields:
     policy, ref, old_logp, scale, *results = terms
     return address(policy), address(ref), address(old_logp), old_logp.numel(), scale, *map(address, results)
+
+
+def linear_fields(linear: Linear) -> Fields:
+    hidden, weight, _ = linear
+    sizes = (hidden.shape[0], *weight.shape)
+    return *map(address, linear), DTYPE_CODES[hidden.dtype], *sizes, hidden.stride(0), weight.stride(0)

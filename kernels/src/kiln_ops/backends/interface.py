@@ -7,8 +7,13 @@ from typing import NamedTuple, Protocol
 
 import torch
 
+from kiln_ops import _native
+
 SKIPPED = -1.0
 """The `sum` of a row that is ignored or masked. A row with a bad id has NaN."""
+
+TILE_COLUMNS = _native.TILE_COLUMNS
+"""The linear kernels take the vocabulary in tiles of this many columns, or of a divisor."""
 
 
 class Forward(NamedTuple):
@@ -45,9 +50,26 @@ class RatioKl(NamedTuple):
     kl_slope: torch.Tensor  # d kl / d logp_policy
 
 
+class Linear(NamedTuple):
+    """Stands for the logits `hidden @ weight.T + bias`."""
+
+    hidden: torch.Tensor  # [rows, hidden size], from `layout.as_matrix`
+    weight: torch.Tensor  # [vocabulary, hidden size], likewise
+    bias: torch.Tensor | None  # fp32, with storage up to a multiple of TILE_COLUMNS
+
+    def columns(self, span: slice) -> "Linear":
+        return Linear(self.hidden, self.weight[span], None if self.bias is None else self.bias[span])
+
+
 class RowKernels(Protocol):
     def row_stats(self, logits: torch.Tensor, forward: Forward) -> None: ...
 
     def logits_grad(self, logits: torch.Tensor, backward: Backward) -> None: ...
 
     def ratio_kl(self, terms: RatioKl) -> None: ...
+
+
+class LinearKernels(RowKernels, Protocol):
+    def linear_stats(self, linear: Linear, forward: Forward, kept_logits: torch.Tensor | None) -> None: ...
+
+    def linear_grad(self, linear: Linear, backward: Backward) -> None: ...

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import torch
 
-from kiln_ops.backends.interface import SKIPPED, Backward, Forward, RatioKl
+from kiln_ops.backends.interface import SKIPPED, Backward, Forward, Linear, RatioKl
+from kiln_ops.products import product_in_fp32
 
 _BLOCK_ELEMENTS = 1 << 24
+_BLOCK_COLUMNS = 2048
 _LOWEST = torch.finfo(torch.float32).min
 
 
@@ -39,6 +41,39 @@ def ratio_kl(terms: RatioKl) -> None:
     terms.ratio.view(-1).copy_((logp - terms.old_logp.view(-1)).masked_fill(skipped, 0).exp())
     terms.kl.view(-1).copy_(torch.where(d.abs() < 0.5, series * d * d / 2, d.expm1() - d))
     terms.kl_slope.view(-1).copy_(-d.expm1())
+
+
+def linear_stats(linear: Linear, forward: Forward, kept_logits: torch.Tensor | None) -> None:
+    ids = forward.ids.view(-1)
+    top, total, picked = forward.stats.zero_().unbind(1)
+    top.fill_(_LOWEST)
+    for span, block in _column_blocks(linear):
+        if kept_logits is not None:
+            kept_logits[:, span] = block
+        candidate = block.gather(1, (ids - span.start).clamp(0, block.shape[1] - 1)[:, None]).squeeze(1)
+        picked.copy_(torch.where((ids >= span.start) & (ids < span.stop), candidate, picked))
+        block_top, block_total = _max_and_sum(block, forward.scale)
+        new_top = torch.maximum(top, block_top)
+        total.mul_(((top - new_top) * forward.scale).exp())
+        total.add_(block_total * ((block_top - new_top) * forward.scale).exp())
+        top.copy_(new_top)
+    _finish(forward, linear.weight.shape[0])
+
+
+def linear_grad(linear: Linear, backward: Backward) -> None:
+    for span, block in _column_blocks(linear):
+        shifted = backward._replace(first_column=backward.first_column + span.start)
+        backward.out[:, span] = _gradient(block, shifted, slice(None))
+
+
+def _column_blocks(linear: Linear) -> Iterator[tuple[slice, torch.Tensor]]:
+    """Yield the fp32 logits of consecutive columns."""
+    vocabulary = linear.weight.shape[0]
+    for first in range(0, vocabulary, _BLOCK_COLUMNS):
+        span = slice(first, min(first + _BLOCK_COLUMNS, vocabulary))
+        hidden, weight, bias = linear.columns(span)
+        block = product_in_fp32(hidden, weight.T)
+        yield span, block if bias is None else block.add_(bias)
 
 
 def _row_blocks(logits: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:

@@ -1,0 +1,175 @@
+"""Triton kernels over tiles of `hidden @ weight.T + bias`, which stay in registers."""
+
+import triton.language as tl
+
+import triton
+from kiln_ops.backends.triton import softmax
+from kiln_ops.backends.triton.softmax import LOWEST
+
+_BAND_TILES = tl.constexpr(16)
+
+
+@triton.jit
+def _tile(
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    row_count: tl.tensor,
+    vocabulary: tl.tensor,
+    hidden_stride: tl.tensor,
+    weight_stride: tl.tensor,
+    HIDDEN_SIZE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Return this program's logits (-inf past the vocabulary), their rows, and the tile's column index."""
+    # A band of rows crosses the whole vocabulary, and so stays in L2.
+    per_band = _BAND_TILES * tl.cdiv(vocabulary, COLUMNS)
+    band_start = tl.program_id(0) // per_band * _BAND_TILES
+    height = tl.minimum(_BAND_TILES, tl.cdiv(row_count, ROWS) - band_start)
+    within = tl.program_id(0) % per_band
+    tile = within // height
+    rows = (band_start + within % height).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    columns = tile.to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
+
+    depths = tl.arange(0, DEPTH)
+    left = hidden + tl.minimum(rows, row_count - 1)[:, None] * hidden_stride + depths[None, :]
+    right = weight + tl.minimum(columns, vocabulary - 1)[None, :] * weight_stride + depths[:, None]
+    logits = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for first in range(0, HIDDEN_SIZE, DEPTH):
+        if HIDDEN_SIZE % DEPTH == 0:
+            a, b = tl.load(left + first), tl.load(right + first)
+        else:
+            inside = first + depths < HIDDEN_SIZE
+            a, b = tl.load(left + first, inside[None, :], 0), tl.load(right + first, inside[:, None], 0)
+        logits = tl.dot(a, b, logits, input_precision="ieee")
+    if bias is not None:
+        logits += tl.load(bias + columns, columns < vocabulary, 0)[None, :]
+    return tl.where(columns[None, :] < vocabulary, logits, -float("inf")), rows, tile
+
+
+@triton.jit(do_not_specialize=["row_count", "vocabulary", "ids"])
+def reduce_tile(
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    row_count: int,
+    vocabulary: int,
+    hidden_stride: int,
+    weight_stride: int,
+    ids: tl.tensor,
+    scale: float,
+    stats: tl.tensor,
+    partials: tl.tensor,
+    kept: tl.tensor,
+    kept_stride: int,
+    HIDDEN_SIZE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    logits, rows, tile = _tile(
+        hidden,
+        weight,
+        bias,
+        row_count,
+        vocabulary,
+        hidden_stride,
+        weight_stride,
+        HIDDEN_SIZE,
+        ROWS,
+        COLUMNS,
+        DEPTH,
+    )
+    columns = (tile * COLUMNS + tl.arange(0, COLUMNS))[None, :]
+    inside = rows < row_count
+    if kept is not None:
+        padded = tl.where(columns < vocabulary, logits, 0.0)
+        tl.store(
+            kept + rows[:, None] * kept_stride + columns, padded, inside[:, None] & (columns < kept_stride)
+        )
+
+    top = tl.maximum(tl.max(logits, 1), LOWEST)
+    partial = partials + 2 * (rows * tl.cdiv(vocabulary, COLUMNS) + tile)
+    tl.store(partial, top, inside)
+    tl.store(partial + 1, tl.sum(softmax.weight(logits, top[:, None], scale), 1), inside)
+
+    wanted = tl.load(ids + rows, inside, -1) - tile * COLUMNS
+    picked = tl.sum(tl.where(tl.arange(0, COLUMNS)[None, :] == wanted.to(tl.int32)[:, None], logits, 0.0), 1)
+    tl.store(stats + 3 * rows + 2, picked, (wanted >= 0) & (wanted < COLUMNS))
+
+
+@triton.jit(do_not_specialize=["tiles", "vocabulary", "ids", "ignore_index"])
+def merge_tiles(
+    partials: tl.tensor,
+    tiles: int,
+    vocabulary: int,
+    ids: tl.tensor,
+    mask: tl.tensor,
+    ignore_index: int,
+    scale: float,
+    logp: tl.tensor,
+    stats: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    _, skipped, valid = softmax.read_id(ids, mask, ignore_index, row, vocabulary)
+    picked = tl.load(stats + 3 * row + 2, valid, 0)
+    top = tl.full((), LOWEST, tl.float32)
+    total = tl.zeros((), tl.float32)
+    first = tl.zeros((), tl.int32)
+    while first < tiles:
+        indices = first + tl.arange(0, BLOCK)
+        partial = partials + 2 * (row * tiles + indices)
+        maxima, sums = tl.load(partial, indices < tiles, LOWEST), tl.load(partial + 1, indices < tiles, 0)
+        new_top = tl.maximum(top, tl.max(maxima))
+        total = total * softmax.weight(top, new_top, scale) + tl.sum(
+            sums * softmax.weight(maxima, new_top, scale)
+        )
+        top = new_top
+        first += BLOCK
+    softmax.write_row(logp + row, stats + 3 * row, top, total, picked, scale, skipped, valid)
+
+
+@triton.jit(do_not_specialize=["row_count", "vocabulary", "ids", "grad_logp", "first_column"])
+def differentiate_tile(
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    row_count: int,
+    vocabulary: int,
+    hidden_stride: int,
+    weight_stride: int,
+    ids: tl.tensor,
+    stats: tl.tensor,
+    grad_logp: tl.tensor,
+    scale: float,
+    first_column: int,
+    out: tl.tensor,
+    out_stride: int,
+    HIDDEN_SIZE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """Write whole tiles: the rows of `out` have room up to a multiple of COLUMNS."""
+    logits, rows, tile = _tile(
+        hidden,
+        weight,
+        bias,
+        row_count,
+        vocabulary,
+        hidden_stride,
+        weight_stride,
+        HIDDEN_SIZE,
+        ROWS,
+        COLUMNS,
+        DEPTH,
+    )
+    columns = (tile * COLUMNS + tl.arange(0, COLUMNS))[None, :]
+    row = tl.minimum(rows, row_count - 1)[:, None]
+    result = softmax.gradient(
+        logits, columns == tl.load(ids + row) - first_column, row, stats, grad_logp, scale
+    )
+    tl.store(out + rows[:, None] * out_stride + columns, result, rows[:, None] < row_count)

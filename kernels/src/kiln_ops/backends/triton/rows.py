@@ -1,0 +1,128 @@
+"""Triton kernels over rows of logits. Widths and strides arrive in multiples of UNIT."""
+
+import triton.language as tl
+
+import triton
+from kiln_ops.backends.triton.softmax import LOWEST, SKIPPED, gradient, load_stats, read_id, weight, write_row
+
+_LAYOUT = ["inner_size", "middle_size", "width", "inner", "middle", "outer"]
+
+
+@triton.jit
+def _row_offset(
+    row: tl.tensor,
+    inner_size: tl.tensor,
+    middle_size: tl.tensor,
+    inner: tl.tensor,
+    middle: tl.tensor,
+    outer: tl.tensor,
+) -> tl.tensor:
+    above = row // inner_size
+    return row % inner_size * inner + above % middle_size * middle + above // middle_size * outer
+
+
+@triton.jit
+def _sum_in_pairs(terms: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
+    """Sum in one fixed order. The order of `tl.sum` follows the layout, which follows the alignment."""
+    for level in tl.static_range(1, 16):
+        if COUNT >> level > 1:
+            terms = tl.sum(tl.reshape(terms, (COUNT >> level, 2)), 1)
+    return tl.sum(terms)
+
+
+@triton.jit(do_not_specialize=[*_LAYOUT, "ids", "ignore_index"])
+def row_stats(
+    logits: tl.tensor,
+    inner_size: int,
+    middle_size: int,
+    width: int,
+    inner: int,
+    middle: int,
+    outer: int,
+    ids: tl.tensor,
+    mask: tl.tensor,
+    ignore_index: int,
+    scale: float,
+    logp: tl.tensor,
+    stats: tl.tensor,
+    UNIT: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    start = logits + _row_offset(row, inner_size, middle_size, inner, middle, outer) * UNIT
+    vocabulary = tl.cast(width, tl.int64) * UNIT
+    column, skipped, valid = read_id(ids, mask, ignore_index, row, vocabulary)
+
+    top = tl.full((), LOWEST, tl.float32)
+    sums = tl.zeros((BLOCK,), tl.float32)
+    block = tl.zeros((), tl.int64)
+    while valid & (block * BLOCK < vocabulary):
+        columns = block * BLOCK + tl.arange(0, BLOCK)
+        values = tl.load(start + columns, columns < vocabulary, -float("inf")).to(tl.float32)
+        new_top = tl.maximum(top, tl.max(values))
+        sums = sums * weight(top, new_top, scale) + weight(values, new_top, scale)
+        top = new_top
+        block += 1
+    picked = tl.load(start + column, valid, 0).to(tl.float32)
+    write_row(logp + row, stats + 3 * row, top, _sum_in_pairs(sums, BLOCK), picked, scale, skipped, valid)
+
+
+@triton.jit(do_not_specialize=[*_LAYOUT, "ids", "grad_logp", "first_column", "out_stride"])
+def logits_grad(
+    logits: tl.tensor,
+    inner_size: int,
+    middle_size: int,
+    width: int,
+    inner: int,
+    middle: int,
+    outer: int,
+    ids: tl.tensor,
+    stats: tl.tensor,
+    grad_logp: tl.tensor,
+    scale: float,
+    first_column: int,
+    out: tl.tensor,
+    out_stride: int,
+    UNIT: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    vocabulary = tl.cast(width, tl.int64) * UNIT
+    blocks = tl.cdiv(vocabulary, BLOCK)
+    row = tl.program_id(0) // blocks
+    columns = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    start = logits + _row_offset(row, inner_size, middle_size, inner, middle, outer) * UNIT
+    inside = columns < vocabulary
+    read_width = tl.where(tl.load(stats + 3 * row + 1) == SKIPPED, 0, vocabulary)
+    values = tl.load(start + columns, columns < read_width, 0).to(tl.float32)
+    result = gradient(values, columns == tl.load(ids + row) - first_column, row, stats, grad_logp, scale)
+    tl.store(out + row * out_stride * UNIT + columns, result, inside)
+
+
+@triton.jit(do_not_specialize=["old_logp", "count"])
+def ratio_kl(
+    policy: tl.tensor,
+    ref: tl.tensor,
+    old_logp: tl.tensor,
+    scale: float,
+    ratio: tl.tensor,
+    kl: tl.tensor,
+    kl_slope: tl.tensor,
+    count: int,
+    BLOCK: tl.constexpr,
+) -> None:
+    rows = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    inside = rows < count
+    rows = tl.minimum(rows, count - 1)
+    policy_max, policy_sum, policy_picked = load_stats(policy, rows)
+    ref_max, ref_sum, ref_picked = load_stats(ref, rows)
+    skipped = policy_sum == SKIPPED
+
+    # In fp64, since d is a difference of nearly equal numbers.
+    policy_gap = policy_picked.to(tl.float64) - policy_max
+    ref_gap = ref_picked.to(tl.float64) - ref_max
+    log_ratio = policy_gap * scale - tl.log(policy_sum.to(tl.float64)) - tl.load(old_logp + rows)
+    d = tl.where(skipped, 0.0, (ref_gap - policy_gap) * scale - tl.log(ref_sum.to(tl.float64) / policy_sum))
+    excess = tl.where(tl.abs(d) < 1e-3, d * d / 2 * (1 + d / 3 * (1 + d / 4)), tl.exp(d) - 1 - d)
+    tl.store(ratio + rows, tl.where(skipped, 1.0, tl.exp(log_ratio)), inside)
+    tl.store(kl + rows, excess, inside)
+    tl.store(kl_slope + rows, tl.where(d < -1, 1 - tl.exp(d), -(excess + d)), inside)

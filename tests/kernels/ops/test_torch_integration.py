@@ -1,0 +1,91 @@
+"""Streams, devices, CUDA graphs, torch.compile, opcheck, and the same bits on every run."""
+
+import pytest
+import torch
+
+import kiln_ops
+from support.gpu import LINEAR_BACKENDS, ROW_BACKENDS
+from support.inputs import random_linear
+from support.launches import kernel_name
+from support.linear_contract import HIDDEN_SIZE
+from support.steps import OPERATORS, assert_same_bits, make_step, opcheck
+
+
+def backends_of(operator: str) -> list[str]:
+    return LINEAR_BACKENDS if operator.startswith("linear_logp") else ROW_BACKENDS
+
+
+everywhere = pytest.mark.parametrize(
+    ("operator", "backend"),
+    [(operator, backend) for operator in OPERATORS for backend in backends_of(operator)],
+)
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_the_best_back_end_runs_by_default(operator: str, launches: list[str]) -> None:
+    step, best = make_step(operator, None, "cuda"), backends_of(operator)[0]
+    step.run()
+    assert kiln_ops.explain(operator.split()[0], step.inputs[0]).backend == best
+    assert launches[0] == kernel_name(best, "linear_stats" if "linear" in operator else "row_stats")
+
+
+@everywhere
+def test_a_cuda_graph_replays_on_new_data(operator: str, backend: str) -> None:
+    """Capture fails on a host sync, and misses a kernel that ran on any stream but the current one."""
+    step, fresh = make_step(operator, backend, "cuda"), make_step(operator, backend, "cuda")
+    expected = fresh.run()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = step.run()
+    for tensor, new in zip(step.inputs, fresh.inputs, strict=True):
+        tensor.detach().copy_(new.detach())
+    graph.replay()
+    assert_same_bits(results, expected)
+
+
+@everywhere
+def test_every_run_gives_the_same_bits(operator: str, backend: str) -> None:
+    step = make_step(operator, backend, "cuda", rows=3000)
+    first = step.run()
+    for _ in range(3):
+        assert_same_bits(step.run(), first)
+
+
+@everywhere
+def test_kernels_run_on_the_tensors_device(operator: str, backend: str) -> None:
+    last = torch.cuda.device_count() - 1
+    step = make_step(operator, backend, f"cuda:{last}")
+    with torch.cuda.device(last):
+        expected = step.run()
+    assert_same_bits(step.run(), expected)
+    assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.parametrize("backend", [name for name in LINEAR_BACKENDS if name != "torch"])
+def test_a_fused_row_has_the_same_bits_in_any_batch(backend: str) -> None:
+    hidden, weight, ids, bias = random_linear((700,), HIDDEN_SIZE, 9001, torch.bfloat16, "cuda")
+    whole = kiln_ops.linear_logp(hidden, weight, ids, bias, backend=backend)
+    for rows in (slice(699, 700), slice(3, 300)):
+        assert torch.equal(
+            kiln_ops.linear_logp(hidden[rows], weight, ids[rows], bias, backend=backend), whole[rows]
+        )
+
+
+def test_torch_compile_takes_every_operator_in_one_graph() -> None:
+    steps = [make_step(operator, None, "cuda") for operator in OPERATORS]
+    leaves = [tensor for step in steps for tensor in step.inputs if tensor.requires_grad]
+
+    def forward() -> list[torch.Tensor]:
+        return [step.function(*step.inputs) for step in steps]
+
+    eager, compiled = forward(), torch.compile(forward, fullgraph=True, options={"compile_threads": 1})()
+    assert_same_bits(compiled, eager)
+    upstream = [torch.rand_like(result) for result in eager]
+    torch.testing.assert_close(
+        *(torch.autograd.grad(results, leaves, upstream) for results in (compiled, eager))
+    )
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_opcheck(operator: str) -> None:
+    assert set(opcheck(operator, "cuda").values()) == {"SUCCESS"}

@@ -1,0 +1,38 @@
+"""The Triton kernels against fp64, in the interpreter. It has no bf16: the GPU suites cover that."""
+
+import pytest
+import torch
+
+from support.linear_contract import LinearContract
+from support.logp_contract import LogpContract
+from support.ratio_kl_contract import RatioKlContract
+
+# numpy warns of the infinities and NaNs that the contracts feed in.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def backend() -> str:
+    return "triton"
+
+
+@pytest.fixture
+def device() -> str:
+    return "cpu"
+
+
+@pytest.fixture(params=[torch.float16], ids=str)
+def dtype(request: pytest.FixtureRequest) -> torch.dtype:
+    return request.param
+
+
+class TestLogp(LogpContract):
+    pass
+
+
+class TestRatioKl(RatioKlContract):
+    pass
+
+
+class TestLinearLogp(LinearContract):
+    pass
