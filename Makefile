@@ -21,7 +21,7 @@ INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 help:
 	@echo 'make check-TARGET      build it and run its CPU suites'
 	@echo 'make test-TARGET       the same, then its GPU suites'
-	@echo 'make build-TARGET, bundle-TARGET, shell-TARGET, reproduce-TARGET, image-IMAGE'
+	@echo 'make build-TARGET, bundle-TARGET, shell-TARGET, reproduce-TARGET, nix-TARGET, image-IMAGE'
 	@echo 'make list, validate, lock, clean'
 	@echo "make test, lint        kiln's own checks"
 
@@ -29,7 +29,7 @@ validate list lock: $(SETUP)
 	$(KILN) $@ $(FILE)
 
 clean: $(SETUP)
-	$(KILN) clean $(FILE)
+	$(KILN) clean
 
 image-%: $(SETUP) always
 	$(KILN) image $(IT)
@@ -51,6 +51,9 @@ shell-%: $(SETUP) always
 
 reproduce-%: $(SETUP) always
 	$(KILN) reproduce $(IT)
+
+nix-%: $(SETUP) always
+	$(KILN) nix $(call quote,$*) $(FILE)
 
 test: $(VENV)/dev.ready
 	$(VENV)/bin/python -m pytest $(ARGS)

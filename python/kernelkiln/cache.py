@@ -1,6 +1,8 @@
 """The cache folder, and ways of writing to it that survive a kill or a second run."""
 
 import contextlib
+import fcntl
+import functools
 import json
 import os
 import shutil
@@ -17,14 +19,31 @@ from filelock import FileLock, Timeout
 from kernelkiln import interrupt
 from kernelkiln.errors import InfrastructureError
 
+_IN_USE = "in-use.lock"
+
 
 @dataclass(frozen=True)
 class Cache:
     root: Path
 
     @classmethod
-    def default(cls) -> "Cache":
+    def located(cls) -> "Cache":
         return cls(Path(os.environ.get("KILN_CACHE") or platformdirs.user_cache_dir("kernelkiln")).resolve())
+
+    @classmethod
+    @functools.cache
+    def default(cls) -> "Cache":
+        """The user's cache, marked as in use until this process ends."""
+        cache = cls.located()
+        fcntl.flock(os.open(cache.area("locks") / _IN_USE, os.O_RDWR | os.O_CREAT, 0o666), fcntl.LOCK_SH)
+        return cache
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Raises BlockingIOError while any run uses the cache."""
+        with (self.area("locks") / _IN_USE).open("a") as marker:
+            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
 
     def area(self, name: str) -> Path:
         folder = self.root / name

@@ -28,6 +28,8 @@ class Job:
     network: bool = False
     gpu_vendor: str | None = None
     compiler_cache: Path | None = None
+    # Another user than the caller, where the runtime can.
+    uid: int | None = None
     on_line: Callable[[str], None] = lambda line: None
 
     def command(self, python: str) -> list[str]:

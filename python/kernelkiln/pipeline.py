@@ -85,12 +85,11 @@ class TargetRun:
     @contextlib.contextmanager
     def _recording(self) -> Iterator[None]:
         """From here on, whatever happens, the receipt in `out` is this run's."""
-        self.out.mkdir(parents=True, exist_ok=True)
+        self.matrix.make_out_dir(self.name)
         with exclusive(self.out / ".lock", lambda: self.progress.note("waiting for another run of this target")):
             for pattern in (*OUTPUTS, "build.log", "*.whl"):
                 for old in self.out.glob(pattern):
                     old.unlink()
-            (self.matrix.out_dir / ".gitignore").write_text("*\n")
             self._write()
             try:
                 yield

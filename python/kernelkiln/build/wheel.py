@@ -18,7 +18,7 @@ from kernelkiln.project import requirements
 from kernelkiln.project.files import EPOCH, FileSet
 from kernelkiln.runtime import Place
 
-_FIXED = {
+FIXED_VARIABLES = {
     "SOURCE_DATE_EPOCH": str(EPOCH),
     "TZ": "UTC",
     "PYTHONHASHSEED": "0",
@@ -128,7 +128,7 @@ class _Builder:
         declared = requirements.read(work / "src")
         settings = {"backend": declared.backend, "backend_path": declared.backend_path, "archs": order.archs}
         write_json(work / "build.json", settings | {"builds": order.builds_at_once, "one_core": order.one_core})
-        env = _FIXED | _CCACHE | {"CCACHE_COMPILERCHECK": f"string:{self.place.facts.toolchain_key}"}
+        env = FIXED_VARIABLES | _CCACHE | {"CCACHE_COMPILERCHECK": f"string:{self.place.facts.toolchain_key}"}
         with (self.out / "build.log").open("w", encoding="utf-8", buffering=1) as log:
 
             def on_line(line: str) -> None:

@@ -19,6 +19,8 @@ from kernelkiln.errors import Failure, InfrastructureError
 
 # On all that kiln makes in an engine, and on nothing else.
 LABEL = "dev.kernelkiln"
+# The host part keeps an engine from ever looking for these names in a public registry.
+OWN_NAMES = "localhost/kernelkiln/"
 _FAULTS = (
     docker.errors.DockerException,
     requests.RequestException,
@@ -39,7 +41,8 @@ class Engine:
     def connect(cls) -> "Engine":
         with faults("connect"):
             settings = docker.utils.kwargs_from_env()
-            settings.setdefault("base_url", _usual_address())
+            if "base_url" not in settings and (address := _usual_address()):
+                settings["base_url"] = address
             api = docker.APIClient(**settings, timeout=20)
         # Loading a large layer can keep the engine silent for minutes.
         api.timeout = 3600

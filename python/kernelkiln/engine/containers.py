@@ -20,14 +20,36 @@ _OWNER = f"{LABEL}.owner"
 _SHARED_MEMORY = 16 * 2**30
 
 
-def run(engine: Engine, image: str, job: Job, python: str = "python") -> Outcome:
+def run(engine: Engine, image: str, job: Job, python: str) -> Outcome:
     job.stage()
+    if job.uid is None:
+        return _run(engine, image, job, python, _caller(engine))
+
+    def give_folders_to(user: str) -> None:
+        folders = [jobs.WORK, *([jobs.COMPILER_CACHE] if job.compiler_cache else [])]
+        chown = ("-c", "import os, sys; os.execvp('chown', sys.argv)", "-hR", user, *folders)
+        _run(engine, image, Job(chown, job.work, compiler_cache=job.compiler_cache), python, "0:0").require("chown")
+
+    give_folders_to(f"{job.uid}:{job.uid}")
+    try:
+        return _run(engine, image, job, python, f"{job.uid}:{job.uid}")
+    finally:
+        give_folders_to(_caller(engine))
+
+
+def _caller(engine: Engine) -> str:
+    # A rootless engine maps its root to the caller.
+    return "0:0" if engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
+
+
+def _run(engine: Engine, image: str, job: Job, python: str, user: str) -> Outcome:
     mounts = {jobs.WORK: job.work}
     env = dict(job.env)
     if job.compiler_cache:
         mounts[jobs.COMPILER_CACHE] = job.compiler_cache
         env["CCACHE_DIR"] = jobs.COMPILER_CACHE
     settings = container_settings(engine, image, job.command(python), mounts, env, job.gpu_vendor)
+    settings["User"] = user
     settings["HostConfig"]["AutoRemove"] = True
     if not job.network:
         settings["Hostname"] = "kiln"
@@ -57,8 +79,7 @@ def container_settings(
         "Cmd": list(command[1:]),
         "Env": [f"{name}={value}" for name, value in {**defaults, **env}.items()],
         "WorkingDir": jobs.WORK,
-        # A rootless engine maps its root to the caller.
-        "User": "0:0" if engine.is_rootless else f"{os.getuid()}:{os.getgid()}",
+        "User": _caller(engine),
         "Labels": {LABEL: "container", _OWNER: f"{_process_space()} {os.getpid()}"},
         **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
         "HostConfig": {

@@ -4,7 +4,7 @@ import io
 import json
 import tarfile
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
 from kernelkiln import digest
 from kernelkiln.image import layers
@@ -56,7 +56,7 @@ def ending(image_config: bytes, ref: str, layer_names: Sequence[str]) -> bytes:
 def relay(saved: Iterator[bytes]) -> Generator[bytes, None, list[str]]:
     """Copy an exported image's members into a new archive, and return the names of its layers."""
     names: list[str] = []
-    with tarfile.open(fileobj=io.BufferedReader(_Chunks(saved)), mode="r|") as archive:
+    with tarfile.open(fileobj=as_file(saved), mode="r|") as archive:
         for member in archive:
             content = archive.extractfile(member) if member.isfile() else None
             if content and member.name == "manifest.json":
@@ -68,6 +68,10 @@ def relay(saved: Iterator[bytes]) -> Generator[bytes, None, list[str]]:
                 if content and (rest := layers.padding(member.size)):
                     yield rest
     return names
+
+
+def as_file(chunks: Iterator[bytes]) -> IO[bytes]:
+    return io.BufferedReader(_Chunks(chunks))
 
 
 def _member(name: str, data: bytes) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelkiln.cache import Cache, require_room
-from kernelkiln.engine.client import LABEL, Engine, Rejected
+from kernelkiln.engine.client import LABEL, OWN_NAMES, Engine, Rejected
 from kernelkiln.errors import InfrastructureError
 from kernelkiln.image import archive, base, identity, layers
 from kernelkiln.image.layers import Layer, Staged
@@ -69,7 +69,7 @@ class _Assembly:
         todo = planned[len(diff_ids) - len(self._base_ids) :]
         self._download(todo, engine_copies=1)
         # Steps keep their layers in the engine until the image that needs them is there.
-        step_name = f"localhost/kernelkiln/unfinished:{uuid.uuid4().hex[:12]}"
+        step_name = f"{OWN_NAMES}unfinished:{uuid.uuid4().hex[:12]}"
         steps: list[str] = []
         try:
             with self._step(todo), self.stager.staging(todo) as staged_layers:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelkiln import digest
 from kernelkiln.cache import Cache
-from kernelkiln.engine.client import Engine
+from kernelkiln.engine.client import OWN_NAMES, Engine
 from kernelkiln.errors import BadInput
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.matrix import paths
@@ -37,7 +37,7 @@ def context(image: LockedImage) -> FileSet:
 def build(engine: Engine, image: LockedImage, base: str, cache: Cache, progress: Progress) -> str:
     assert image.spec.dockerfile
     dockerfile, sent = Path(image.spec.dockerfile).as_posix(), context(image)
-    ref = f"localhost/kernelkiln/base:{digest.of_value([base, dockerfile, sent.sha256])[:16]}"
+    ref = f"{OWN_NAMES}base:{digest.of_value([base, dockerfile, sent.sha256])[:16]}"
     if not engine.inspect(ref):
         with progress.step("dockerfile", f"building {dockerfile}"), cache.scratch() as work:
             sent.copy_to(work / "context")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from kernelkiln import digest
-from kernelkiln.engine.client import LABEL, Engine
+from kernelkiln.engine.client import LABEL, OWN_NAMES, Engine
 from kernelkiln.image import archive, dockerfile
 from kernelkiln.lock.model import LockedImage
 
@@ -15,7 +15,6 @@ INPUTS_LABEL = f"{LABEL}.inputs"
 class Made:
     id: str
     ref: str
-    env: dict[str, str]
 
 
 def inputs_sha256(image: LockedImage) -> str:
@@ -26,8 +25,7 @@ def inputs_sha256(image: LockedImage) -> str:
 
 def ref_of(image: LockedImage) -> str:
     name = re.sub(r"[^a-z0-9]+", lambda gap: gap[0][0], image.name.lower()).strip("._-")
-    # The host part keeps an engine from ever looking for this name in a public registry.
-    return f"localhost/kernelkiln/{name}:{inputs_sha256(image)[:16]}"
+    return f"{OWN_NAMES}{name}:{inputs_sha256(image)[:16]}"
 
 
 def find(engine: Engine, image: LockedImage) -> Made | None:
@@ -41,4 +39,4 @@ def find(engine: Engine, image: LockedImage) -> Made | None:
     # An image that was built or committed over this tag inherits the label, but is not ours.
     if not engine.uses_containerd_store and inspected["Id"].removeprefix("sha256:") != image_id.removeprefix("sha256:"):
         return None
-    return Made(image_id, ref, dict(entry.partition("=")[::2] for entry in settings.get("Env", ())))
+    return Made(image_id, ref)

@@ -12,6 +12,8 @@ from kernelkiln.project.requirements import Declared, applying
 
 GLIBC = "2.28"
 _HIP_LLVM = "21"
+# HIP's runtime does not link against an older libstdc++.
+_HIP_GCC = 15
 # What build scripts take for granted.
 _SHELL_TOOLS = (
     "bash",
@@ -66,9 +68,10 @@ def wanted(image: Image, declared: Declared) -> Wanted:
 
 
 def _toolchain(image: Image) -> list[str]:
+    gcc = _HIP_GCC if image.rocm else toolkits.gcc_for(image.cuda)
     specs = [
         f"python {image.python}.*",
-        f"gxx {toolkits.gcc_for(image.cuda)}.*",
+        f"gxx {gcc}.*",
         f"sysroot_linux-64 {GLIBC}.*",
     ]
     specs += [*_SHELL_TOOLS, *_BUILD_TOOLS]

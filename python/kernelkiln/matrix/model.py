@@ -103,6 +103,11 @@ class Matrix:
     def out_dir(self) -> Path:
         return self.root / "out"
 
+    def make_out_dir(self, target: str) -> None:
+        (self.out_dir / target).mkdir(parents=True, exist_ok=True)
+        if not (self.out_dir / ".gitignore").exists():
+            (self.out_dir / ".gitignore").write_text("*\n")
+
     def image_of(self, target: str) -> Image:
         return self.images[self.targets[target].image]
 

@@ -13,7 +13,7 @@ from kernelkiln import digest
 # 1980-01-01 12:00 UTC: a zip can hold it in any time zone.
 EPOCH = 315576000
 
-_LITTER = (".git", ".hg", "__pycache__", "*.pyc", ".*_cache", ".hypothesis", ".tox", ".nox", "*.egg-info")
+LITTER = (".git", ".hg", "__pycache__", "*.pyc", ".*_cache", ".hypothesis", ".tox", ".nox", "*.egg-info")
 # What an earlier build in the checkout left must not stand in for this one.
 _BUILT_FILES = ("*.o", "*.so")
 _BUILT_FOLDERS = ("build", "dist", "_skbuild")
@@ -64,7 +64,7 @@ def walk(root: Path, start: str, skipped: Iterable[Path] = (), *, follow_all: bo
 
     def visit(name: Path, ancestors: frozenset[Path]) -> Iterator[str]:
         path = root / name
-        if name in skip or _matches(name.name, _LITTER):
+        if name in skip or _matches(name.name, LITTER):
             return
         if path.is_file() or (not follow_all and _inner_link(root, path)):
             yield name.as_posix()
@@ -88,7 +88,7 @@ def _from_git(project: Path) -> list[str] | None:
     wanted = [
         name
         for name in untracked
-        if not (name.startswith(environments) or _is_built(name) or any(_matches(p, _LITTER) for p in name.split("/")))
+        if not (name.startswith(environments) or _is_built(name) or any(_matches(p, LITTER) for p in name.split("/")))
     ]
     # A submodule is listed as its folder, and a deleted file is still listed: walking settles both.
     return [file for name in tracked + wanted for file in walk(project, name)]

@@ -1,0 +1,68 @@
+"""Commands that check and tidy what the others made."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelkiln.cache import Cache, size_text
+from kernelkiln.cli.app import FileOption, RuntimeOption, Targets, app, choose, load
+from kernelkiln.errors import BadInput, KilnError
+from kernelkiln.matrix import require_files
+from kernelkiln.progress import say
+from kernelkiln.runner.verdict import combined_exit_code
+from kernelkiln.targets import locked_images
+
+
+@app.command()
+def reproduce(
+    context: typer.Context,
+    targets: Targets,
+    file: FileOption = None,
+    runtime: RuntimeOption = None,
+    against: Annotated[Path | None, typer.Option(metavar="RECEIPT", help="Compare with someone else's build.")] = None,
+    wheel_only: Annotated[bool, typer.Option("--wheel-only", help="Do not make the image again.")] = False,
+) -> None:
+    """Build twice under different conditions, with no shared cache, and compare the bytes."""
+    from kernelkiln.reproduce import run
+
+    matrix = load(context, file)
+    names = matrix.select("target", targets)
+    if against and len(names) > 1:
+        raise BadInput(f"a receipt is of one target, and {len(names)} were named. Name one.")
+    image_names = [matrix.targets[name].image for name in names]
+    require_files(matrix, image_names)
+    images, request = locked_images(matrix, image_names), run.Request(choose(runtime), against, not wheel_only)
+    codes = []
+    for name, image in zip(names, image_names, strict=True):
+        try:
+            result = run.reproduce(matrix, name, images[image], request, Cache.default())
+        except KilnError as error:
+            say(f"{name}: {error}")
+            codes.append(error.exit_code)
+            continue
+        lines = result.differences or [f"wheel sha256:{result.wheels[0]}", *(f"image {id}" for id in result.images[:1])]
+        lines = [*lines, f"varied: {', '.join(result.varied)}", *(f"no promise: {why}" for why in result.caveats)]
+        print(f"{name}: {'differs' if result.differences else 'reproduced'}", *lines, sep="\n  ", flush=True)
+        codes.append(1 if result.differences else 0)
+    raise typer.Exit(combined_exit_code(codes))
+
+
+@app.command()
+def clean(
+    images: Annotated[bool, typer.Option("--images", help="Also remove kiln's images and installed locks.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also remove images and downloads.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the sizes.")] = False,
+) -> None:
+    """Show what kiln has stored, and remove the cached builds. Receipts and wheels in out/ stay."""
+    from kernelkiln.clean import survey
+
+    kinds = {"builds": True, "images": images or everything, "downloads": everything}
+    for stored in survey(Cache.located()):
+        if not kinds[stored.kind]:
+            fate = "kept"
+        elif dry_run:
+            fate = "would go"
+        else:
+            fate = "removed" if stored.remove() else "in use"
+        print(f"{size_text(stored.size):>8}  {fate:<8}  {stored.kind:<9}  {stored.name}", flush=True)

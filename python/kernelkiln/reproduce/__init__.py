@@ -1,0 +1,1 @@
+"""Builds again under other conditions, and says where the bytes differ."""
