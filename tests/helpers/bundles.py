@@ -1,0 +1,49 @@
+"""Bundles made by hand around a pure wheel, to try the runner with no compiler."""
+
+import json
+import os
+import subprocess
+import sys
+
+from helpers.projects import make_wheel, write
+from kernelkiln.bundle import file
+from kernelkiln.project.files import FileSet
+from kernelkiln.receipt import Receipt, Wheel
+from kernelkiln.runner.plan import Plan, SuitePlan
+
+PASSING = "def test_passes():\n    assert True\n"
+
+
+def suite(*paths, **changes):
+    defaults = {"args": [], "gpu": False, "min_passed": 1, "allowed_skips": [], "env": {}, "timeout": 60}
+    return SuitePlan(paths=list(paths), **defaults | changes)
+
+
+def make_bundle(folder, tests, suites, wheel_files=None, **changes):
+    wheel = make_wheel(folder, "pkg", "1.0", wheel_files or {"pkg/__init__.py": "ORIGIN = 'wheel'\n"})
+    built = Receipt(target="t", command="bundle", verdict="built", runtime="docker", wheel=Wheel(file=wheel.name))
+    defaults = {
+        "version": 1,
+        "receipt": built.as_json(),
+        "contents": {},
+        "modules": ["pkg"],
+        "env": {},
+        "gpu": None,
+        "requirements": {"pytest": ""},
+        "python": "3",
+        "locked": {},
+        "links_libcuda": False,
+        "linked_torch": None,
+    }
+    files = FileSet.of(write(folder / "tests", tests), tests, keep_links=False)
+    file.write(folder / "t.pyz", Plan(suites=suites, **defaults | changes), wheel, files)
+    return folder / "t.pyz"
+
+
+def run_bundle(bundle, *arguments, env=None):
+    """The exit code, and the receipt, which must be of the tool's format."""
+    command = [sys.executable, bundle, *arguments]
+    result = subprocess.run(command, cwd=bundle.parent, env={**os.environ, **(env or {})}, capture_output=True)
+    receipt = json.loads((bundle.parent / "out/t/receipt.json").read_text())
+    assert Receipt.model_validate(receipt).as_json() == receipt
+    return result.returncode, receipt

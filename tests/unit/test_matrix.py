@@ -1,0 +1,181 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from helpers.projects import PYPROJECT, kiln, write
+from kernelkiln import matrix
+from kernelkiln.errors import BadInput
+from kernelkiln.lock.model import fresh
+from kernelkiln.matrix.variables import target_variables
+
+DIGEST = "@sha256:" + "a" * 64
+GOOD = """\
+version: 1
+images:
+  cuda: {python: 3.10, torch: 2.10.0, cuda: 12.8}
+targets:
+  t:
+    image: cuda
+    arch: [9.0a]
+    force-sm90: true
+    gpu: {arch: 9.0}
+    suites: [s]
+suites:
+  s: {paths: [tests]}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    write(tmp_path, {"pyproject.toml": PYPROJECT, "tests/test_a.py": ""})
+
+    def load(*edits, encode=str.encode):
+        text = GOOD
+        for old, new in zip(edits[::2], edits[1::2], strict=True):
+            assert old in text
+            text = text.replace(old, new, 1)
+        (tmp_path / "matrix.yaml").write_bytes(encode(text))
+        return matrix.load(tmp_path / "matrix.yaml")
+
+    return load
+
+
+def test_versions_stay_text(load):
+    loaded = load()
+    assert (loaded.images["cuda"].python, loaded.warnings) == ("3.10", ())
+
+
+def test_a_target_exports_its_flags(load):
+    assert target_variables(load().targets["t"]) == {
+        "TORCH_CUDA_ARCH_LIST": "9.0a",
+        "CUDAARCHS": "90a-real",
+        "FORCE_CUDA": "1",
+        "FORCE_SM90": "1",
+    }
+
+
+def test_the_arch_variable_means_arch(load):
+    target = load("arch: [9.0a]", "env: {TORCH_CUDA_ARCH_LIST: '8.0, sm_90a'}").targets["t"]
+    assert target_variables(target)["TORCH_CUDA_ARCH_LIST"] == "8.0;9.0a"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "message"),
+    [
+        ("version: 1", "version: 2", 1, "reads version 1, not 2"),
+        ("version: 1", "#", 2, "'version' is missing"),
+        ("force-sm90", "force_sm90", 8, "unknown key 'force_sm90'. Did you mean 'force-sm90'?"),
+        ("{arch: 9.0}", "{arc: 9.0}", 9, "Did you mean 'arch'?"),
+        ("force-sm90: true", "arch: [9.0a]", 8, "duplicate key 'arch', first on line 7"),
+        ("image: cuda", "image: cude", 6, "no image 'cude'. Did you mean 'cuda'?"),
+        ("[s]", "[s, nope]", 10, "no suite 'nope'"),
+        ("[s]", "[]", 10, "nothing would be tested"),
+        ("[9.0a]", "[9.0a, 10.3]", 7, "CUDA 12.8 cannot compile for 10.3. Remove it, or use CUDA 12.9 or 13.0"),
+        ("[9.0a]", "[9.0a, gfx942]", 7, "gfx942 needs `rocm`"),
+        ("[9.0a]", "[9.0]", 8, "needs 9.0a in `arch`"),
+        ("[9.0a]", "[9.0a, nine]", 7, "'nine' is not an architecture"),
+        ("{arch: 9.0}", "{arch: 10.0}", 9, "a 10.0 GPU cannot run code built for 9.0a"),
+        ("{arch: 9.0}", "{count: 0}", 9, "greater than or equal to 1"),
+        ("2.10.0", "2.11.0", 3, "built for CUDA 13.0, and the image has 12.8"),
+        ("2.10.0", "2.11.0+cu128", 3, "Add the `index`"),
+        ("12.8", "12.7", 3, "there is no CUDA 12.7"),
+        ("12.8", "12.8, base: 'nvidia/cuda:12.8'", 3, "has no digest"),
+        ("12.8", "12.8, dockerfile: Dockerfile", 3, "builds on a base"),
+        ("12.8", "12.8, pip: ['-r x.txt']", 3, "is not a requirement"),
+        ("true", "true\n    instructions: {8.0: [HMMA]}", 9, "8.0 is not in `arch`"),
+        ("true", "true\n    env: {TORCH_CUDA_ARCH_LIST: 8.0}", 9, "this means `arch`"),
+        ("true", "true\n    env: {'A B': c}", 9, "not a variable's name"),
+        ("true", "true\n    without-gpu: t", 9, "has a stand-in itself"),
+        ("true", "maybe", 8, "Write true or false"),
+        ("  t:", "  ../t:", 5, "not a usable name"),
+        ("[tests]", "[../tests]", 12, "not inside the matrix's folder"),
+        ("[tests]", "[tests], allowed-skips: ['*gpu']", 12, "not a regular expression"),
+        ("[tests]", "[tests], min-passed: 0", 12, "greater than or equal to 1"),
+        ("    image", "\timage", 6, "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_reported_once_with_its_line(load, old, new, line, message):
+    with pytest.raises(BadInput) as raised:
+        load(old, new)
+    errors = [text for text in str(raised.value).splitlines() if ": error: " in text]
+    assert len(errors) == 1, errors
+    assert f"matrix.yaml:{line}: error: " in errors[0]
+    assert message in errors[0]
+
+
+def test_all_mistakes_come_at_once_in_order(load):
+    with pytest.raises(BadInput) as raised:
+        load("2.10.0", "2.11.0", "force-sm90", "forse", "[9.0a]", "[9.0a, 4.0]", "paths", "path")
+    assert re.findall(r":(\d+): error", str(raised.value)) == ["3", "7", "8", "12", "12"]
+
+
+def test_an_old_rocm_lacks_new_processors(load):
+    amd = ("[9.0a]", "[gfx950]", "sm90: true", "sm90: false", "arch: 9.0}", "count: 1}")
+    assert load("cuda: 12.8", f"rocm: 7.0, base: r{DIGEST}", *amd).warnings == ()
+    with pytest.raises(BadInput, match=r"ROCm 6\.4 does not support gfx950"):
+        load("cuda: 12.8", f"rocm: 6.4, base: r{DIGEST}", *amd)
+    with pytest.raises(BadInput, match="a CUDA build in a ROCm image"):
+        load("cuda: 12.8", f"rocm: 7.0, base: r{DIGEST}, install-torch: true", *amd)
+
+
+@pytest.mark.parametrize(
+    ("edits", "message"),
+    [(("12.8", "12.9"), "built for CUDA 12.8"), (("12.8", "13.7", "2.10.0", "2.11.0"), "unknown to kiln")],
+)
+def test_doubts_are_warnings(load, edits, message):
+    assert any(": warning: " in text and message in text for text in load(*edits).warnings)
+
+
+def test_missing_tests_stop_only_the_runs_that_need_them(load):
+    loaded = load("[tests]", "[absent]")
+    matrix.require_files(loaded, ["cuda"])
+    with pytest.raises(BadInput, match=r":12: error: .*'absent' does not exist"):
+        matrix.require_files(loaded, ["cuda"], ["s"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows_open(load, encoding):
+    assert load(encode=lambda text: text.replace("\n", "\r\n").encode(encoding)).targets == load().targets
+
+
+def test_merge_keys_may_be_overridden(load):
+    loaded = load("  t:", "  t: &t", "suites:\n  s", "  u: {<<: *t, arch: [8.0, 9.0a]}\nsuites:\n  s")
+    assert (len(loaded.targets["u"].arch), loaded.targets["u"].force_sm90) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x-a: &a [*a]",
+        "x-a: " + "[" * 100 + "]" * 100,
+        "x-0: &a0 [a, a]\n" + "\n".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(25)),
+    ],
+    ids=["cycle", "nesting", "expansion"],
+)
+def test_endless_documents_are_refused(load, text):
+    with pytest.raises(BadInput, match="more than"):
+        load("version: 1", f"version: 1\n{text}")
+
+
+def test_globs_select_targets_and_a_miss_suggests(load):
+    assert load().select("target", ["*", "t"]) == ["t"]
+    with pytest.raises(BadInput, match="Did you mean 'cuda'"):
+        load().select("image", ["cudo"])
+
+
+def test_validate_prints_json_and_warns_on_stderr(load, tmp_path):
+    load("12.8", "12.9", "[9.0a]", "sm_90a 8.6+ptx")
+    result = kiln("/", "validate", "--json", "-f", tmp_path / "matrix.yaml")
+    described = json.loads(result.stdout)
+    assert described["targets"]["t"]["arch"] == ["9.0a", "8.6+PTX"]
+    assert [described["images"]["cuda"][key] for key in ("python", "torch", "rocm")] == ["3.10", "2.10.0", None]
+    assert "warning" in result.stderr
+
+
+def test_this_repository_has_a_clean_matrix_and_fresh_locks():
+    own = matrix.load(Path(__file__).parents[2] / "matrix.yaml")
+    assert own.warnings == ()
+    for name in own.images:
+        assert "://" not in fresh(own, name).lock.text()
