@@ -1,0 +1,33 @@
+"""What Nix gives every builder. Builders run on the locked Python, with its standard library alone."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+# The time of every file in a store.
+STORE_TIME = 1
+
+
+def settings() -> Any:
+    return json.loads(Path(os.environ["settingsPath"]).read_text())  # noqa: SIM112
+
+
+def output() -> Path:
+    return Path(os.environ["out"])  # noqa: SIM112
+
+
+def bootstrap() -> Path:
+    return Path(os.environ["bootstrap"])  # noqa: SIM112
+
+
+def command(program: str) -> list[str]:
+    """Starts one of the bootstrap's programs where there is no /lib64."""
+    return [f"{bootstrap()}/lib/ld-linux-x86-64.so.2", f"{bootstrap()}/bin/{program}"]
+
+
+def cores() -> int:
+    usable = len(os.sched_getaffinity(0))
+    return min(usable, int(os.environ.get("NIX_BUILD_CORES", "0")) or usable)

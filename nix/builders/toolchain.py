@@ -1,0 +1,78 @@
+"""Installs a lock's conda packages in $out/conda.
+
+They are to lie at /kiln/conda, unless the settings name a `venv`: then they run where they are, beside a view of it.
+"""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import conda_package
+import environment
+import step
+
+
+def install(packages: list[dict[str, str]], prefix: str, python: str) -> None:
+    conda, staging = step.output() / "conda", step.output() / "unpacked"
+    folders = [staging / package["file"] for package in packages]
+    with ProcessPoolExecutor(step.cores(), get_context("fork")) as pool:
+        list(pool.map(conda_package.unpack, packages, folders))
+    for folder in folders:
+        conda_package.place(folder, conda, f"{prefix}/conda", python)
+    # What follows is what kernelkiln.image.install.conda_packages does too.
+    for litter in (staging, *conda.glob("lib/python3*/**/__pycache__")):
+        if litter.exists():
+            shutil.rmtree(litter)
+    for locales in conda.glob("*/sysroot/usr/lib64/locale/locale-archive.tmpl"):
+        locales.unlink()
+    rpath = f"-rpath {prefix}/conda/lib"
+    for specs in conda.glob("lib/gcc/*/*/*specs"):
+        text = specs.read_text().replace(f"{rpath} ", f"%{{!shared:{rpath}}} ")
+        specs.unlink()
+        specs.write_text(text)
+
+
+def link_venv(shared: Path, prefix: Path, python: str) -> None:
+    """Only a venv's scripts hold its path, so the gigabytes of wheels are not copied."""
+    venv = prefix / "venv"
+    environment.write_venv(venv, str(prefix), python)
+    for entry in shared.iterdir():
+        if entry.name not in ("bin", "lib64", "pyvenv.cfg"):
+            (venv / entry.name).symlink_to(entry)
+    shebang = f"#!{environment.IMAGE_PREFIX}/".encode()
+    for program in (program for program in (shared / "bin").iterdir() if not program.is_symlink()):
+        copy = venv / "bin" / program.name
+        if program.is_file() and (content := program.read_bytes()).startswith(shebang):
+            write_program(copy, f"#!{prefix}/".encode() + content[len(shebang) :])
+        else:
+            copy.symlink_to(program)
+
+
+def write_sandbox_bash(path: Path) -> None:
+    """`nix develop` starts a builder named bash in the sandbox, to learn the shell's variables."""
+    bash = step.command("bash")
+    write_program(path, f'#!{" ".join(bash)}\nexec {shlex.join(bash)} "$@"\n'.encode())
+
+
+def write_program(path: Path, content: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content)
+    path.chmod(0o755)
+
+
+def main() -> None:
+    settings, output = step.settings(), step.output()
+    in_place = "venv" in settings
+    install(settings["packages"], str(output) if in_place else environment.IMAGE_PREFIX, settings["python"])
+    if in_place:
+        environment.compile_bytecode(output, str(output), settings["inside"])
+        link_venv(Path(settings["venv"], "venv"), output, settings["python"])
+        write_sandbox_bash(output / "sandbox/bash")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Runs kiln's own build_wheel.py at /kiln/work, as Docker does, and puts the wheel in $out."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import step
+import view
+
+WORK = "/kiln/work"
+
+
+def copy_source(source: Path, copy: Path, litter: list[str], epoch: int) -> None:
+    """With the times and modes that kiln gives its copy."""
+    shutil.copytree(source, copy, symlinks=True, ignore=shutil.ignore_patterns(*litter))
+    for path in (copy, *copy.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+            os.utime(path, (epoch, epoch))
+        elif not path.resolve().is_relative_to(copy):
+            raise SystemExit(
+                f"kiln: {path.relative_to(copy)} is a link that leaves the project, and Nix copies only the "
+                "project's folder. Replace it with a file."
+            )
+
+
+def stage(work: Path, settings: Any) -> None:
+    copy_source(Path(settings["source"]), work / "src", settings["litter"], settings["epoch"])
+    copy_source(Path(settings["inside"]), work / "inside", [], settings["epoch"])
+    (work / "home").mkdir()
+    order = {key: settings[key] for key in ("backend", "backend_path", "archs")}
+    # Nix's --cores says what share of the machine is ours.
+    share = {"builds": len(os.sched_getaffinity(0)) // step.cores(), "one_core": False}
+    (work / "build.json").write_text(json.dumps(order | share))
+
+
+def build(work: Path, settings: Any) -> int:
+    """In a child, since the view has no store."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    mounts = {
+        "kiln/conda": Path(settings["conda"], "conda"),
+        "kiln/venv": Path(settings["venv"], "venv"),
+        "kiln/work": work,
+        "dev": Path("/dev"),
+        "proc": Path("/proc"),
+    }
+    view.enter(Path("root").absolute(), settings["system"], mounts, settings["inside"])
+    os.chdir(WORK)
+    python = "/kiln/venv/bin/python"
+    env = {"HOME": f"{WORK}/home", "USER": "kiln", **settings["variables"]}
+    os.execve(python, [python, "inside/build_wheel.py"], env)
+
+
+def main() -> None:
+    settings, work = step.settings(), Path("work").resolve()
+    stage(work, settings)
+    status = build(work, settings)
+    # setup.py can exit with 0 before anything is built.
+    if status != 0 or not (work / "built.json").exists():
+        raise SystemExit(f"kiln: the build ended with status {status} and no wheel.")
+    shutil.copytree(work / "dist", step.output())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Installs a lock's wheels in $out/venv, to lie at /kiln/venv."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from pathlib import Path
+
+import conda_package
+import environment
+import step
+
+# pip writes its own interpreter into the scripts that it installs.
+PIP = f"""import runpy, sys
+sys.executable = "{environment.IMAGE_PREFIX}/venv/bin/python"
+runpy.run_module("pip", run_name="__main__")
+"""
+
+
+def main() -> None:
+    settings, venv = step.settings(), step.output() / "venv"
+    conda_package.unpack(settings["pip"], Path("pip"))
+    # pip goes by a wheel's file name, to which the store has added a hash.
+    Path("wheels").mkdir()
+    for wheel in settings["wheels"]:
+        Path("wheels", wheel["file"]).symlink_to(wheel["path"])
+    # By name and not by path, or pip would record the path.
+    names = [wheel["file"].partition("-")[0] for wheel in settings["wheels"]]
+    options = ["--no-index", "--find-links=wheels", "--no-deps", "--ignore-installed", "--no-compile", "--no-cache-dir"]
+    options += ["--disable-pip-version-check", "--no-warn-script-location", f"--prefix={venv}"]
+    if names:
+        env = {**os.environ, "PYTHONPATH": os.path.abspath("pip/site-packages"), "PIP_ROOT_USER_ACTION": "ignore"}
+        subprocess.run([*step.command("python"), "-B", "-c", PIP, "install", *options, *names], env=env, check=True)
+    (venv / "lib" / settings["python"] / "site-packages").mkdir(parents=True, exist_ok=True)
+    environment.write_venv(venv, environment.IMAGE_PREFIX, settings["python"])
+    environment.compile_bytecode(step.output(), environment.IMAGE_PREFIX, settings["inside"])
+
+
+if __name__ == "__main__":
+    main()

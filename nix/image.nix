@@ -1,0 +1,61 @@
+# An image's lock, unpacked in the store.
+{ name, entry, lock, mirrors }:
+let
+  inherit (builtins) elem filter;
+
+  fetch = import ./fetch.nix { inherit mirrors run; };
+  bootstrap = fetch.bootstrap entry.bootstrap.sha256;
+
+  # A derivation takes only the files that it uses, so that an edit to another one unpacks nothing again.
+  filesOf = name: path: wanted: builtins.path {
+    inherit name path;
+    filter = file: type: type == "regular" && wanted (baseNameOf file);
+  };
+  inside = filesOf "kiln-inside" ../python/kernelkiln/inside;
+
+  # Runs the first of `programs` in the bootstrap's Python. The others are what it imports.
+  run = { name, programs, settings, attributes ? { } }:
+    let
+      files = map (program: "${program}.py") (programs ++ [ "step" ]);
+      builders = filesOf "kiln-builders" ./builders (file: elem file files);
+    in
+    derivation ({
+      inherit name bootstrap;
+      system = "x86_64-linux";
+      builder = "${bootstrap}/lib/ld-linux-x86-64.so.2";
+      args = [ "${bootstrap}/bin/python" "-B" "-S" "${builders}/${builtins.head files}" ];
+      settings = builtins.toJSON settings;
+      passAsFile = [ "settings" ];
+      PYTHONHASHSEED = "0";
+      PYTHONUTF8 = "1";
+      # A cache would hold gigabytes that the downloads hold already.
+      preferLocalBuild = true;
+    } // attributes);
+
+  locked = wanted: map (package: { inherit (package) file; path = fetch.package package; }) (filter wanted lock.packages);
+  isConda = package: package ? channel;
+  common = { inherit (entry) python; inside = inside (file: file == "bytecode.py"); };
+
+  venv = run {
+    name = "${name}-venv";
+    programs = [ "wheels" "conda_package" "environment" ];
+    settings = common // {
+      wheels = locked (package: !isConda package);
+      pip = builtins.head (locked (package: isConda package && package.name == "pip"));
+    };
+  };
+
+  toolchain = { suffix, settings }: run {
+    name = "${name}-${suffix}";
+    programs = [ "toolchain" "conda_package" "environment" ];
+    settings = common // { packages = locked isConda; } // settings;
+  };
+in
+{
+  inherit run inside venv;
+  inherit (entry) variables vendor;
+
+  # conda's packages hold their own path, so there are two copies: one to mount at /kiln/conda, one to run in place.
+  conda = toolchain { suffix = "conda"; settings = { }; };
+  inPlace = toolchain { suffix = "env"; settings = { inherit venv; }; };
+}

@@ -1,0 +1,11 @@
+# The project's files, less those that `kiln build` leaves out too.
+{ matrix, described }:
+let
+  root = dirOf matrix;
+  isLock = path: dirOf path == toString (root + "/images") && builtins.match ".*\\.lock\\.json" path != null;
+in
+builtins.path {
+  name = "project";
+  path = root + "/${described.project.path}";
+  filter = path: _: !(isLock path || path == toString matrix || path == toString (root + "/out"));
+}

@@ -1,0 +1,57 @@
+"""The command that prepares the flake."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelkiln.cache import Cache
+from kernelkiln.cli.app import FileOption, app, load
+from kernelkiln.errors import BadInput
+from kernelkiln.progress import Progress
+
+
+@app.command()
+def nix(
+    context: typer.Context,
+    targets: Annotated[list[str] | None, typer.Argument(metavar="[TARGET]...", help="Names or globs.")] = None,
+    file: FileOption = None,
+    store: Annotated[str | None, typer.Option(help="A folder or a store's URL. [default: Nix's own]")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if nix/matrix.json is stale.")] = False,
+    bootstrap_to: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Seed no store; write the bootstrap here, for a mirror.")
+    ] = None,
+) -> None:
+    """Write nix/matrix.json for the flake, and put each target's downloads in the Nix store."""
+    from kernelkiln.nix import description, seed
+    from kernelkiln.nix.store import Store
+
+    matrix, cache = load(context, file), Cache.default()
+    if check and (targets or store or bootstrap_to):
+        raise BadInput("--check looks at the whole matrix and writes nothing. Give it no target and no destination.")
+    if store and bootstrap_to:
+        raise BadInput("--bootstrap-to seeds no store. Give it or --store.")
+    if (store or bootstrap_to) and not targets:
+        raise BadInput("name a target, or '*' for all.")
+    names = seed.select(matrix, targets or [])
+    shown = os.path.relpath(description.path_of(matrix))
+    if check:
+        description.require_fresh(matrix)
+    changed = not check and description.refresh(matrix, cache)
+    print(f"wrote {shown}: add it to git, or the flake cannot see it" if changed else f"up to date: {shown}")
+    images = description.images_of(matrix)
+    for name in names:
+        image, progress = images[matrix.targets[name].image], Progress(name)
+        if bootstrap_to:
+            print(f"{name}: {seed.write_bootstrap(matrix, image, bootstrap_to, cache, progress)}")
+            continue
+        added = seed.into_store(matrix, image, Store.at(store), cache, progress)
+        print(
+            f"{name}: added {added} paths. Next: nix develop {_output(name)}, or nix build {_output(f'wheel-{name}')}"
+        )
+
+
+def _output(name: str) -> str:
+    """Nix splits an unquoted name at its dots."""
+    return f"""'.#"{name}"'""" if "." in name else f".#{name}"
