@@ -13,7 +13,7 @@ from kernelkiln.errors import InfrastructureError
 # The cache folder may hold other things, so only these are ever touched.
 _AREAS = {
     "builds": ("wheels", "trees", "audits", "ccache"),
-    "images": ("envs", "layers", "pythons"),
+    "images": ("envs", "pythons"),
     "downloads": ("downloads", "indexes"),
 }
 

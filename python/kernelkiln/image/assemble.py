@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,9 @@ from kernelkiln.image.stage import AHEAD, Stager
 from kernelkiln.lock import download
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.progress import Progress
+
+# The keys of the layers that kiln added, by which a later image finds those it can share.
+_LAYERS_LABEL = f"{LABEL}.layers"
 
 
 def make(engine: Engine, image: LockedImage, cache: Cache, progress: Progress) -> identity.Made:
@@ -35,18 +39,28 @@ def make(engine: Engine, image: LockedImage, cache: Cache, progress: Progress) -
     raise InfrastructureError(f"the engine loaded image '{image.name}', but reports something else under its name.")
 
 
-def settings(layout: Layout, inherited: dict[str, Any]) -> dict[str, Any]:
-    image = layout.image
+def settings(stager: Stager) -> dict[str, Any]:
+    layout, image = stager.layout, stager.layout.image
+    inherited = stager.base.settings if stager.base else {}
     env = dict(entry.partition("=")[::2] for entry in inherited.get("Env", ()))
     if not image.spec.base:
         # Any uid can write to this home, and has a name.
         env |= {"HOME": "/tmp", "USER": "kiln"}
         env |= {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} if image.spec.cuda else {}
     env |= layout.variables(env.get("PATH", SYSTEM_PATH))
+    inputs = image.lock.inputs
+    # Labels are part of the ID, so they hold nothing that the lock does not decide.
     labels = {
         LABEL: "image",
         f"{LABEL}.lock": image.sha256,
         identity.INPUTS_LABEL: identity.inputs_sha256(image),
+        _LAYERS_LABEL: " ".join(map(stager.key, layers.plan(image.lock))),
+        "org.opencontainers.image.title": "kernelkiln image",
+        "org.opencontainers.image.description": ", ".join(
+            f"{key} {inputs[key]}" for key in ("python", "torch", "cuda", "rocm") if key in inputs
+        ),
+        "org.opencontainers.image.version": image.sha256[:16],
+        **({"org.opencontainers.image.base.digest": inputs["base"]} if "base" in inputs else {}),
     }
     return {
         **({} if inherited.get("Entrypoint") else {"Cmd": ["bash"]}),
@@ -75,9 +89,11 @@ class _Assembly:
             with self._step(todo), self.stager.staging(todo) as staged_layers:
                 for staged in self._counted(staged_layers, len(todo)):
                     steps.append(f"{step_name}-{len(steps)}")
-                    self.engine.load(self._thin({"Labels": {LABEL: "unfinished"}}, steps[-1], diff_ids, staged))
+                    keys = " ".join(map(self.stager.key, planned[: len(planned) - len(todo) + len(steps)]))
+                    labels = {LABEL: "unfinished", _LAYERS_LABEL: keys}
+                    self.engine.load(self._thin({"Labels": labels}, steps[-1], diff_ids, staged))
                     diff_ids.append(staged.diff_id)
-                self.engine.load(self._thin(self._settings, identity.ref_of(self._image), diff_ids, None))
+                self.engine.load(self._thin(settings(self.stager), identity.ref_of(self._image), diff_ids, None))
         finally:
             self._discard(steps)
 
@@ -93,7 +109,7 @@ class _Assembly:
                 yield from archive.layer_member(staged)
                 diff_ids.append(staged.diff_id)
                 names.append(archive.layer_name(staged.diff_id))
-            yield archive.ending(archive.config(self._settings, diff_ids), identity.ref_of(self._image), names)
+            yield archive.ending(archive.config(settings(self.stager), diff_ids), identity.ref_of(self._image), names)
 
         with self._step(planned), self.stager.staging(planned) as staged_layers:
             self.engine.load(stream(staged_layers))
@@ -106,11 +122,7 @@ class _Assembly:
     def _base_ids(self) -> tuple[str, ...]:
         return self.stager.base.diff_ids if self.stager.base else ()
 
-    @property
-    def _settings(self) -> dict[str, Any]:
-        return settings(self.stager.layout, self.stager.base.settings if self.stager.base else {})
-
-    def _step(self, todo: Sequence[Layer]) -> Any:
+    def _step(self, todo: Sequence[Layer]) -> AbstractContextManager[None]:
         return self.progress.step("image", f"making image {self._image.name}: {len(todo)} layers to add")
 
     def _counted(self, staged_layers: Iterator[tuple[Layer, Staged]], total: int) -> Iterator[Staged]:
@@ -120,10 +132,15 @@ class _Assembly:
 
     def _already_loaded(self, planned: Sequence[Layer]) -> list[str]:
         """The longest run of our first layers with which some image in the engine begins."""
-        wanted = [*self._base_ids, *(self.stager.known_diff_id(layer) or "unknown" for layer in planned)]
-        chains = [image["RootFS"].get("Layers", []) for image in self.engine.own_images()]
-        shared = [count for chain in chains for count in range(len(chain) + 1) if chain[:count] == wanted[:count]]
-        return wanted[: max([len(self._base_ids), *shared])]
+        wanted, below = [self.stager.key(layer) for layer in planned], len(self._base_ids)
+        longest = list(self._base_ids)
+        for image in self.engine.own_images():
+            keys = image["Config"]["Labels"].get(_LAYERS_LABEL, "").split()
+            shared = max(count for count in range(len(keys) + 1) if keys[:count] == wanted[:count])
+            chain = image["RootFS"].get("Layers", [])[: below + shared]
+            if len(chain) > len(longest) and tuple(chain[:below]) == self._base_ids:
+                longest = chain
+        return longest
 
     def _download(self, todo: Sequence[Layer], engine_copies: int) -> None:
         cache, packages = self.stager.cache, self.stager.downloads(todo)

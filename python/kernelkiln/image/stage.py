@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelkiln import digest, interrupt
-from kernelkiln.cache import Cache, recall, remove, write_json
+from kernelkiln.cache import Cache, remove
 from kernelkiln.image import install, rootfs
 from kernelkiln.image.base import Base
 from kernelkiln.image.layers import Layer, Staged
@@ -25,9 +25,11 @@ class Stager:
     base: Base | None
     cache: Cache
 
-    def known_diff_id(self, layer: Layer) -> str | None:
-        remembered = recall(self._memo(layer))
-        return remembered if isinstance(remembered, str) else None
+    def key(self, layer: Layer) -> str:
+        """Names all that the layer's bytes depend on."""
+        lock = self.layout.image.lock
+        python = self.base.diff_ids if self.base else [each.sha256 for each in install.python_packages(lock.conda)]
+        return digest.of_value([lock.recipe, layer.kind, [package.sha256 for package in layer.packages], python])[:16]
 
     def downloads(self, layers: Sequence[Layer]) -> list[Package]:
         python = [] if self.base or not layers else install.python_packages(self.layout.image.lock.conda)
@@ -69,9 +71,7 @@ class Stager:
             self.base.bytecode(work, folder, self.layout)
         elif not self.base and layer.packages:
             install.bytecode(folder, self.layout, self.cache)
-        staged = Staged.of(root)
-        write_json(self._memo(layer), staged.diff_id)
-        return staged
+        return Staged.of(root)
 
     def _system_files(self, root: Path, folder: Path) -> None:
         if self.base:
@@ -80,9 +80,3 @@ class Stager:
         else:
             install.virtual_environment(folder, self.layout, f"{self.layout.prefix}/conda/bin/python")
             rootfs.write(root)
-
-    def _memo(self, layer: Layer) -> Path:
-        lock = self.layout.image.lock
-        python = self.base.diff_ids if self.base else [each.sha256 for each in install.python_packages(lock.conda)]
-        key = [lock.recipe, layer.kind, [package.sha256 for package in layer.packages], python]
-        return self.cache.area("layers") / f"{digest.of_value(key)}.json"

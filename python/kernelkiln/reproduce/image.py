@@ -36,8 +36,7 @@ def again(image: LockedImage, cache: Cache, progress: Progress) -> tuple[str, li
                 names = _differing_files(staged, engine.save(ref), theirs)
                 differences.append(f"image layer '{layer.title}': {', '.join(names[:_SHOWN]) or 'differs'}")
             diff_ids.append(staged.diff_id)
-    settings = assemble.settings(stager.layout, below.settings if below else {})
-    return "sha256:" + digest.of_bytes(archive.config(settings, diff_ids)), differences
+    return "sha256:" + digest.of_bytes(archive.config(assemble.settings(stager), diff_ids)), differences
 
 
 def _differing_files(staged: Staged, saved: Iterator[bytes], diff_id: str) -> list[str]:

@@ -1,0 +1,44 @@
+import shutil
+
+import pytest
+
+from helpers.parts import require_engine
+from helpers.projects import C_PROJECT, kiln, write
+from kernelkiln.cache import Cache, remove
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """A cache for these tests alone, with the user's downloads."""
+    usual, folder = Cache.located(), tmp_path_factory.mktemp("cache")
+    for area in ("downloads", "indexes", "pythons"):
+        (folder / area).symlink_to(usual.area(area))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KILN_CACHE", str(folder))
+        yield folder
+    remove(folder)
+
+
+@pytest.fixture(scope="session")
+def locked_project(tmp_path_factory, cache):
+    folder = write(tmp_path_factory.mktemp("locked"), C_PROJECT)
+    kiln(folder, "lock")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_image(locked_project):
+    """The image's name in the engine, and its ID."""
+    require_engine()
+    return kiln(locked_project, "image", "tiny", "--runtime", "docker").stdout.split()[1:]
+
+
+@pytest.fixture
+def project_without_engine(locked_project, tmp_path):
+    return shutil.copytree(locked_project, tmp_path / "my project")
+
+
+@pytest.fixture
+def project(project_without_engine, tiny_image):
+    """A locked setuptools project with a C module, whose image is in the engine."""
+    return project_without_engine
