@@ -21,7 +21,7 @@ INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 help:
 	@echo 'make check-TARGET      build it and run its CPU suites'
 	@echo 'make test-TARGET       the same, then its GPU suites'
-	@echo 'make build-TARGET, bundle-TARGET, shell-TARGET, reproduce-TARGET, nix-TARGET, image-IMAGE'
+	@echo 'make build-TARGET, bundle-TARGET, bench-TARGET, shell-TARGET, reproduce-TARGET, nix-TARGET, image-IMAGE'
 	@echo 'make list, validate, lock, clean'
 	@echo "make test, lint        kiln's own checks"
 
@@ -42,6 +42,9 @@ check-%: $(SETUP) always
 
 test-%: $(SETUP) always
 	$(KILN) test $(IT) $(if $(ARGS),-- $(ARGS))
+
+bench-%: $(SETUP) always
+	$(KILN) bench $(IT)
 
 bundle-%: $(SETUP) always
 	$(KILN) bundle $(IT)

@@ -42,9 +42,11 @@ targets:
     instructions: {"9.0a": [UBLKCP]}
     gpu: {arch: "9.0", count: 1}
     suites: [dispatch, reference, ops, sm90]
+    benchmarks: [logp, ratio-kl, linear-logp]
   cuda-nvidia:
     <<: *sm90
     image: nvidia12.8
+    benchmarks: []
   rocm:
     image: rocm7.2
     arch: &amd [gfx90a, gfx942, gfx950, gfx1100]
@@ -71,3 +73,8 @@ suites:
     paths: [tests/kernels/sm90]
     files: *support
     gpu: true
+
+benchmarks:
+  logp: {script: benchmarks/kernels/bench_logp.py, files: &harness [benchmarks/kernels]}
+  ratio-kl: {script: benchmarks/kernels/bench_ratio_kl.py, files: *harness}
+  linear-logp: {script: benchmarks/kernels/bench_linear_logp.py, files: *harness}

@@ -22,15 +22,17 @@ from kernelkiln.lock.model import LockedImage
 from kernelkiln.matrix import Matrix
 from kernelkiln.matrix.variables import target_variables
 from kernelkiln.progress import Progress
+from kernelkiln.project import commit
 from kernelkiln.project.files import FileSet, source_files
 from kernelkiln.receipt import Hashed, Receipt
 from kernelkiln.runner.judge import SuiteResult
 from kernelkiln.runner.load import Where
 from kernelkiln.runner.main import OUTPUTS
+from kernelkiln.runner.session import Goal
 from kernelkiln.runner.verdict import Stop, Verdict
 from kernelkiln.runtime import Place, RuntimeName
 
-Command = Literal["build", "bundle", "check", "test"]
+Command = Literal["build", "bundle", "check", "test", "bench"]
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,20 @@ class Request:
     command: Command
     runtime: RuntimeName
     pytest_args: tuple[str, ...] = ()
-    # The file that `bundle` writes, or that `test` runs in place of a build.
+    # The file that `bundle` writes, or that `test` or `bench` runs in place of a build.
     bundle: Path | None = None
     builds_at_once: int = 1
+
+    @property
+    def given_bundle(self) -> Path | None:
+        return None if self.command == "bundle" else self.bundle
+
+
+def rules_sha256(matrix: Matrix, name: str) -> str:
+    """Of all in the matrix that decides a target's verdict."""
+    target = matrix.targets[name].model_dump(mode="json", exclude={"benchmarks", "ci"})
+    suites = (suite.model_dump(mode="json") for suite in matrix.suites_of(name).values())
+    return digest.of_value([matrix.modules_of(name), target, *suites])
 
 
 def order_for(matrix: Matrix, name: str, tests: FileSet) -> Order:
@@ -62,6 +75,7 @@ class TargetRun:
             verdict="error",
             reason="the run did not finish",
             runtime=request.runtime,
+            commit=commit.head(matrix.root),
             lock=Hashed(sha256=image.sha256),
             image=receipts.ImageUsed(name=image.name),
             suites={suite: SuiteResult(gpu=entry.gpu) for suite, entry in matrix.suites_of(name).items()},
@@ -70,8 +84,8 @@ class TargetRun:
     def run(self) -> Receipt:
         with self._recording():
             place = runtime.prepare(self.request.runtime, self.image, self.cache, self.progress)
-            if self.request.command == "test" and self.request.bundle:
-                self._test_given_bundle(place, self.request.bundle)
+            if self.request.given_bundle:
+                self._test_given_bundle(place, self.request.given_bundle)
             else:
                 self._build_and_test(place)
         return self.receipt
@@ -140,13 +154,10 @@ class TargetRun:
     def _build(self, place: Place, tests: FileSet) -> Path:
         matrix, facts = self.matrix, place.facts
         order = order_for(matrix, self.name, tests)
-        rules = [matrix.targets[self.name], *matrix.suites_of(self.name).values()]
         self.receipt = self.receipt.but(
             source=Hashed(sha256=order.source.sha256),
             tests=Hashed(sha256=tests.sha256),
-            rules=Hashed(
-                sha256=digest.of_value([matrix.modules_of(self.name), *(r.model_dump(mode="json") for r in rules)])
-            ),
+            rules=Hashed(sha256=rules_sha256(matrix, self.name)),
             image=receipts.ImageUsed(name=self.image.name, id=facts.image_id, ref=facts.image_ref),
             drift=list(facts.drift),
         )
@@ -198,6 +209,13 @@ class TargetRun:
         assert self.receipt.build
         built = self.receipt.build.model_copy(update={"cached": False, "compilers_started": 0})
         receipt = self.receipt.but(command="bundle", verdict="built", reason=None, time=None, seconds={}, build=built)
+        benchmarks = self.matrix.benchmarks_of(self.name).values()
+        if benchmarks and self.request.command in ("bundle", "bench"):
+            scripts = suite_files.without_packages(suite_files.for_benchmarks(self.matrix, benchmarks), wheel)
+            tests = FileSet(tests.root, tests.entries | scripts.entries)
+        else:
+            # Only figures need the commit, which is not an input.
+            receipt = receipt.but(commit=None)
         bundles.write(path, plans.make(self.matrix, self.image, receipt, found), wheel, tests)
 
     def _test_given_bundle(self, place: Place, bundle: Path) -> None:
@@ -208,16 +226,18 @@ class TargetRun:
         unfinished = {
             "verdict": "error",
             "reason": self.receipt.reason,
-            "command": "test",
+            "command": self.request.command,
             "runtime": facts.runtime,
         }
         self.receipt = built.but(**unfinished, image=image if same_lock else built.image)
         self._run_suites(place, bundle, "locked" if same_lock else "foreign")
 
     def _run_suites(self, place: Place, bundle: Path, where: Where) -> None:
-        goal: Literal["check", "test"] = "test" if self.request.command == "test" else "check"
+        command = self.request.command
+        goal: Goal = "check" if command == "build" or command == "bundle" else command
         need = bundles.read_plan(bundle).gpu
-        with self.progress.step("suites", "running the suites" if goal == "test" else "running the CPU suites"):
+        doing = {"check": "CPU suites", "test": "suites", "bench": "benchmarks"}[goal]
+        with self.progress.step("benchmarks" if goal == "bench" else "suites", f"running the {doing}"):
             ran = execute(
                 bundle,
                 place,
@@ -225,9 +245,9 @@ class TargetRun:
                 self.out,
                 goal=goal,
                 where=where,
-                gpu_vendor=need.vendor if need and goal == "test" else None,
+                gpu_vendor=need.vendor if need and goal != "check" else None,
                 pytest_args=self.request.pytest_args,
                 on_line=self.progress.note,
             )
-        taken = ("verdict", "reason", "pytest_args", "load", "gpus", "drift", "suites")
+        taken = ("verdict", "reason", "pytest_args", "load", "gpus", "drift", "suites", "benchmarks", "versions")
         self.receipt = self.receipt.but(**{name: getattr(ran, name) for name in taken})

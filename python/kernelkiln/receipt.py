@@ -9,11 +9,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from kernelkiln import __version__, digest
 from kernelkiln.cache import recall, write_json
 from kernelkiln.errors import BadInput
+from kernelkiln.runner.benchmark import BenchmarkResult
 from kernelkiln.runner.judge import SuiteResult
 from kernelkiln.runner.plan import Drift
 from kernelkiln.runner.verdict import Verdict
 
 FORMAT_VERSION = 1
+KEPT, MEASURED = ".receipts", ".benchmarks"
 _PROOF: dict[str, int] = {"built": 1, "incomplete": 2, "checked": 2, "passed": 3}
 
 
@@ -27,6 +29,14 @@ class Tool(Part):
 
 class Hashed(Part):
     sha256: str | None = None
+
+
+class Commit(Part):
+    id: str
+    # In seconds since 1970.
+    time: int
+    # Whether tracked files differed from it.
+    edited: bool
 
 
 class ImageUsed(Part):
@@ -68,6 +78,7 @@ class Receipt(Part):
     reason: str | None = None
     time: str | None = None
     runtime: str
+    commit: Commit | None = None
     source: Hashed = Hashed()
     lock: Hashed = Hashed()
     tests: Hashed = Hashed()
@@ -82,6 +93,9 @@ class Receipt(Part):
     gpus: list[dict[str, str]] = []
     drift: list[Drift] = []
     suites: dict[str, SuiteResult] = {}
+    benchmarks: dict[str, BenchmarkResult] = {}
+    # Of Python and the main packages, where the run took place.
+    versions: dict[str, str] = {}
     seconds: dict[str, float] = {}
 
     def but(self, **changes: Any) -> "Receipt":
@@ -107,16 +121,19 @@ def read(path: Path) -> Receipt:
 
 def keep(out_dir: Path, receipt: Receipt) -> None:
     """File a receipt by its inputs and kind of GPU, unless a stronger proof of the same is there."""
+    if receipt.command == "bench":
+        # A benchmark neither proves nor disproves anything, and every run of one counts.
+        if any(result.measurements for result in receipt.benchmarks.values()):
+            name = f"{(receipt.time or '').replace(':', '')}-{digest.of_value(receipt.as_json())[:8]}.json"
+            write_json(out_dir / MEASURED / receipt.target / name, receipt.as_json())
+        return
     if receipt.pytest_args or receipt.verdict == "error" or not receipt.source.sha256:
         return
     inputs = [each.sha256 for each in (receipt.source, receipt.lock, receipt.tests, receipt.rules)]
     key = digest.of_value([*inputs, receipt.runtime, bool(receipt.drift)])[:16]
     kind = "+".join(f"{gpu['vendor']}-{gpu['arch']}" for gpu in receipt.gpus) or "cpu"
     path = (
-        out_dir
-        / ".receipts"
-        / receipt.target
-        / f"{key}-{''.join(c if c.isalnum() or c in '.+' else '-' for c in kind)}.json"
+        out_dir / KEPT / receipt.target / f"{key}-{''.join(c if c.isalnum() or c in '.+' else '-' for c in kind)}.json"
     )
     old = (recall(path) or {}).get("verdict", "")
     # A failure replaces any proof, and only running the suites again replaces a failure.

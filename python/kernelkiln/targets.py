@@ -81,14 +81,19 @@ def _stand_in(matrix: Matrix, name: str, request: Request) -> str | None:
 def _check_input(matrix: Matrix, names: Sequence[str], request: Request) -> dict[str, LockedImage]:
     if request.bundle and len(names) > 1:
         raise BadInput(f"a bundle holds one target, and {len(names)} were named. Name one.")
+    for name in names if request.command == "bench" and not request.bundle else ():
+        if not matrix.targets[name].benchmarks:
+            raise BadInput(f"target '{name}' has no benchmarks. List some under its `benchmarks` key.")
     image_names = [matrix.targets[name].image for name in names]
     try:
-        if request.command == "test" and request.bundle:
-            if (held := bundles.read_plan(request.bundle).receipt["target"]) != names[0]:
+        if request.given_bundle:
+            if (held := bundles.read_plan(request.given_bundle).receipt["target"]) != names[0]:
                 raise BadInput(f"{request.bundle} holds target '{held}', not '{names[0]}'. Name that one.")
         else:
             suites = (suite for name in names for suite in matrix.targets[name].suites)
-            require_files(matrix, set(image_names), set(suites))
+            timed = names if request.command in ("bundle", "bench") else ()
+            benchmarks = (benchmark for name in timed for benchmark in matrix.targets[name].benchmarks)
+            require_files(matrix, set(image_names), set(suites), set(benchmarks))
         return locked_images(matrix, image_names)
     except BadInput:
         # An earlier run's green must not be taken for this one's.

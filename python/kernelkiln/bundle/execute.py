@@ -36,7 +36,11 @@ def execute(
             outcome = place.run(job)
         finally:
             for file in (work / "results").glob("*"):
-                if file.suffix in (".log", ".xml") and file.is_file() and not file.is_symlink():
+                if (
+                    (file.suffix in (".log", ".xml") or file.match("bench-*.json"))
+                    and file.is_file()
+                    and not file.is_symlink()
+                ):
                     shutil.copyfile(file, out / file.name)
         if outcome.status == BadInput.exit_code:
             raise BadInput(outcome.tail)

@@ -9,7 +9,7 @@ from kernelkiln.matrix import Matrix
 from kernelkiln.matrix.variables import target_variables
 from kernelkiln.project.requirements import applying
 from kernelkiln.receipt import Receipt
-from kernelkiln.runner.plan import FORMAT_VERSION, GpuNeed, Plan, SuitePlan
+from kernelkiln.runner.plan import FORMAT_VERSION, BenchmarkPlan, GpuNeed, Plan, SuitePlan
 
 
 def gpu_need(matrix: Matrix, name: str) -> GpuNeed | None:
@@ -55,4 +55,8 @@ def make(matrix: Matrix, image: LockedImage, receipt: Receipt, audit: Audit) -> 
         locked=image.python_versions(),
         links_libcuda="libcuda.so.1" in audit.needed,
         linked_torch=receipt.load.torch if audit.links_torch and receipt.load else None,
+        benchmarks={
+            key: BenchmarkPlan(each.script, list(each.args), each.env, each.timeout, each.tolerance)
+            for key, each in matrix.benchmarks_of(name).items()
+        },
     )

@@ -1,4 +1,4 @@
-"""The files that a target's suites need."""
+"""The files that a target's suites and benchmarks need."""
 
 import fnmatch
 import zipfile
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from kernelkiln import digest
-from kernelkiln.matrix import Matrix, Suite, paths
+from kernelkiln.matrix import Benchmark, Matrix, Suite, paths
 from kernelkiln.project.files import FileSet, walk
 from kernelkiln.runner import wheel as wheels
 from kernelkiln.runner.origins import TEST_PACKAGES
@@ -36,6 +36,13 @@ def collect(matrix: Matrix, suites: Iterable[Suite]) -> FileSet:
             names.update(walk(root, path, [Path("out")], follow_all=True))
             above = (folder / name for folder in PurePosixPath(path).parents for name in _FOUND_ABOVE)
             names.update(str(file) for file in above if (root / file).is_file())
+    return FileSet.of(root, names, keep_links=False)
+
+
+def for_benchmarks(matrix: Matrix, benchmarks: Iterable[Benchmark]) -> FileSet:
+    root = matrix.root
+    found = (path for each in benchmarks for entry in (each.script, *each.files) for path in paths.expand(root, entry))
+    names = (name for path in found for name in walk(root, path, [Path("out")], follow_all=True))
     return FileSet.of(root, names, keep_links=False)
 
 

@@ -53,6 +53,18 @@ def test(
     _run(context, "test", targets, file, runtime, jobs, bundle)
 
 
+@app.command()
+def bench(
+    context: typer.Context,
+    targets: Targets,
+    file: FileOption = None,
+    runtime: RuntimeOption = None,
+    bundle: Annotated[Path | None, typer.Option(help="Build nothing, and run this file's benchmarks.")] = None,
+) -> None:
+    """Build, then run the benchmarks on the declared GPU and store their figures for `kiln report`."""
+    _run(context, "bench", targets, file, runtime, 1, bundle)
+
+
 @app.command("bundle")
 def make_bundle(
     context: typer.Context,

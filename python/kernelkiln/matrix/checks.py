@@ -94,6 +94,10 @@ def _references(
             yield Problem((*where, "suites", index), f"there is no suite '{suite}'. {cure}")
         elif suite in target.suites[:index]:
             yield Problem((*where, "suites", index), f"suite '{suite}' is listed twice. Keep one.")
+    for index, benchmark in enumerate(target.benchmarks):
+        if benchmark not in declared["benchmarks"]:
+            cure = suggest(benchmark, declared["benchmarks"])
+            yield Problem((*where, "benchmarks", index), f"there is no benchmark '{benchmark}'. {cure}")
     if (stand_in := target.without_gpu) is None:
         return
     where = (*where, "without-gpu")

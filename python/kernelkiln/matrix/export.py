@@ -21,4 +21,5 @@ def as_json(matrix: Matrix) -> dict[str, Any]:
         "images": {name: dump(image) for name, image in matrix.images.items()},
         "targets": {name: target(name) for name in matrix.targets},
         "suites": {name: dump(suite) for name, suite in matrix.suites.items()},
+        "benchmarks": {name: dump(benchmark) for name, benchmark in matrix.benchmarks.items()},
     }

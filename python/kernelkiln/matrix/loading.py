@@ -11,12 +11,12 @@ from pydantic_core import ErrorDetails
 from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import checks, paths, values
 from kernelkiln.matrix.document import Document, Location, Problem, read
-from kernelkiln.matrix.model import FORMAT_VERSION, Entry, Gpu, Image, Matrix, Project, Suite, Target
+from kernelkiln.matrix.model import FORMAT_VERSION, Benchmark, Entry, Gpu, Image, Matrix, Project, Suite, Target
 from kernelkiln.matrix.variables import ARCH_VARIABLES
 from kernelkiln.runner import arch
 
 MAX_ENTRIES = 10_000
-SECTIONS = ("images", "targets", "suites")
+SECTIONS = ("images", "targets", "suites", "benchmarks")
 E = TypeVar("E", bound=Entry)
 
 _NAME: TypeAdapter[str] = TypeAdapter(values.Name)
@@ -42,18 +42,22 @@ def load(path: Path) -> Matrix:
         images=_section(document, Image, "images", top["images"]),
         targets=_section(document, Target, "targets", top["targets"]),
         suites=_section(document, Suite, "suites", top["suites"]),
+        benchmarks=_section(document, Benchmark, "benchmarks", top["benchmarks"]),
     )
     document.problems += checks.check(matrix, {name: top[name].keys() for name in SECTIONS})
-    document.problems += paths.missing(matrix, matrix.images, matrix.suites)
+    document.problems += paths.missing(matrix, matrix.images, matrix.suites, matrix.benchmarks)
     messages = _describe(document, document.problems)
     if not all(problem.warning for problem in document.problems):
         raise BadInput("\n".join(messages))
     return dataclasses.replace(matrix, warnings=messages)
 
 
-def require_files(matrix: Matrix, images: Iterable[str], suites: Iterable[str] = ()) -> None:
+def require_files(
+    matrix: Matrix, images: Iterable[str], suites: Iterable[str] = (), benchmarks: Iterable[str] = ()
+) -> None:
     """Refuse to start work whose project, Dockerfile or tests are not there."""
-    if absent := [dataclasses.replace(problem, warning=False) for problem in paths.missing(matrix, images, suites)]:
+    missing = paths.missing(matrix, images, suites, benchmarks)
+    if absent := [dataclasses.replace(problem, warning=False) for problem in missing]:
         raise BadInput("\n".join(_describe(read(matrix.file), absent)))
 
 
@@ -77,7 +81,9 @@ def _top_level(document: Document) -> dict[str, Any]:
         if key not in known and not key.startswith("x-"):
             document.problems.append(Problem((key,), f"unknown key '{key}'. {suggest(key, known)}"))
     for key in SECTIONS:
-        if not isinstance(top.get(key), dict) or not top[key]:
+        if key == "benchmarks" and not top.get(key):
+            top[key] = {}
+        elif not isinstance(top.get(key), dict) or not top[key]:
             document.problems.append(Problem((key,), f"no {key} are defined. Add one as `NAME: {{...}}`."))
             top[key] = {}
         elif len(top[key]) > MAX_ENTRIES:

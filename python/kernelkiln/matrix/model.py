@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -69,6 +69,7 @@ class Target(Entry):
     without_gpu: str | None = None
     modules: Annotated[tuple[v.Module, ...] | None, v.Many] = None
     allowed_skips: Annotated[tuple[v.Pattern, ...], v.Many] = ()
+    benchmarks: Annotated[tuple[str, ...], v.Many] = ()
 
 
 class Suite(Entry):
@@ -82,6 +83,16 @@ class Suite(Entry):
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
 
 
+class Benchmark(Entry):
+    script: v.InnerPath
+    args: tuple[v.Text, ...] = ()
+    files: Annotated[tuple[v.InnerPath, ...], v.Many] = ()
+    env: dict[v.Variable, v.Text] = {}
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
+    # The share by which a figure may worsen before it is a regression.
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.05
+
+
 @dataclass(frozen=True)
 class Matrix:
     file: Path
@@ -89,6 +100,7 @@ class Matrix:
     images: dict[str, Image]
     targets: dict[str, Target]
     suites: dict[str, Suite]
+    benchmarks: dict[str, Benchmark] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
     @property
@@ -113,6 +125,9 @@ class Matrix:
 
     def suites_of(self, target: str) -> dict[str, Suite]:
         return {name: self.suites[name] for name in self.targets[target].suites}
+
+    def benchmarks_of(self, target: str) -> dict[str, Benchmark]:
+        return {name: self.benchmarks[name] for name in self.targets[target].benchmarks}
 
     def modules_of(self, target: str) -> tuple[str, ...]:
         own = self.targets[target].modules

@@ -16,7 +16,9 @@ def expand(root: Path, entry: str) -> list[str]:
     return sorted(glob.glob(path, root_dir=root, recursive=True))
 
 
-def missing(matrix: Matrix, images: Iterable[str], suites: Iterable[str]) -> Iterator[Problem]:
+def missing(
+    matrix: Matrix, images: Iterable[str], suites: Iterable[str], benchmarks: Iterable[str]
+) -> Iterator[Problem]:
     """Warnings, since a matrix can be read away from its project. They stop any run that needs the file."""
     cure = "Paths start at the matrix's folder."
     if not any((matrix.project_dir / name).is_file() for name in ("pyproject.toml", "setup.py")):
@@ -31,3 +33,10 @@ def missing(matrix: Matrix, images: Iterable[str], suites: Iterable[str]) -> Ite
             for index, entry in enumerate(entries):
                 if not expand(matrix.root, entry):
                     yield Problem(("suites", name, key, index), f"'{entry}' does not exist. {cure}", warning=True)
+    for name in benchmarks:
+        where, benchmark = ("benchmarks", name), matrix.benchmarks[name]
+        if not (matrix.root / benchmark.script).is_file():
+            yield Problem((*where, "script"), f"'{benchmark.script}' is not a file. {cure}", warning=True)
+        for index, entry in enumerate(benchmark.files):
+            if not expand(matrix.root, entry):
+                yield Problem((*where, "files", index), f"'{entry}' does not exist. {cure}", warning=True)

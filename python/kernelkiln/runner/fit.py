@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
 from typing import Any
 
@@ -21,6 +21,11 @@ def installed_version(name: str) -> str | None:
         except metadata.PackageNotFoundError:
             continue
     return None
+
+
+def versions(requirements: Iterable[str]) -> dict[str, str]:
+    found = {name: installed_version(name) for name in sorted({"torch", "triton", *requirements})}
+    return {"python": platform.python_version(), **{name: version for name, version in found.items() if version}}
 
 
 def numbers(version: str) -> tuple[int, ...]:

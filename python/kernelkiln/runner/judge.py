@@ -14,6 +14,7 @@ from .workspace import describe_status
 Record = Mapping[str, Any]
 _NO_TESTS = 5
 _SHOWN = 5
+_SLOWEST = 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class SuiteResult:
     # The number of tests skipped for each reason.
     skips: dict[str, int] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    # Each test's outcome, the reason of each that failed or skipped, and the seconds of the slowest.
+    tests: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    slowest: dict[str, float] = field(default_factory=dict)
 
 
 def outcome_of(reports: Sequence[Record]) -> tuple[str, str] | None:
@@ -78,6 +83,8 @@ def judge(suite: SuitePlan, records: Sequence[Record], status: int | None, *, na
         problems += _listed("no test found in", _barren(suite.paths, [*ended, *outcomes, *deselected]))
         if counts["passed"] < suite.min_passed:
             problems.append(f"{counts['passed']} passed, and min-passed is {suite.min_passed}")
+    seconds = {test: round(sum(report.get("seconds", 0) for report in own), 3) for test, own in reports.items()}
+    unfinished = {**dict.fromkeys(sorted(deselected), "deselected"), **dict.fromkeys(ended, "unfinished")}
     return SuiteResult(
         ran=True,
         gpu=suite.gpu,
@@ -89,6 +96,9 @@ def judge(suite: SuitePlan, records: Sequence[Record], status: int | None, *, na
         deselected=len(deselected),
         skips=dict(Counter(reason for outcome, reason in outcomes.values() if outcome == "skipped")),
         problems=problems,
+        tests={**unfinished, **{test: outcome for test, (outcome, _) in outcomes.items()}},
+        reasons={test: why for test, (outcome, why) in outcomes.items() if outcome in ("failed", "skipped")},
+        slowest=dict(sorted(seconds.items(), key=lambda entry: -entry[1])[:_SLOWEST]),
     )
 
 

@@ -18,17 +18,18 @@ from .summary import summary
 from .verdict import EXIT_CODES, Stop
 from .workspace import Workspace
 
-OUTPUTS = ("receipt.json", "import.log", "probe.log", "suite-*.log", "junit-*.xml")
+OUTPUTS = ("receipt.json", "import.log", "probe.log", "suite-*.log", "junit-*.xml", "bench-*.log", "bench-*.json")
 
 
 def parse_arguments(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(
-        usage="python %(prog)s [--out FOLDER] [--check] [-- PYTEST ARGUMENTS]",
+        usage="python %(prog)s [--out FOLDER] [--check | --bench] [-- PYTEST ARGUMENTS]",
         description="Runs the bundled suites against the bundled wheel, with this Python, and writes a receipt.",
     )
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="for the receipt and logs (default: out/TARGET)")
     parser.add_argument("--check", dest="goal", action="store_const", const="check", help="only the CPU suites")
-    parser.add_argument("--goal", choices=("load", "check", "test"), help=argparse.SUPPRESS)
+    parser.add_argument("--bench", dest="goal", action="store_const", const="bench", help="the benchmarks, no suite")
+    parser.add_argument("--goal", choices=("load", "check", "test", "bench"), help=argparse.SUPPRESS)
     parser.add_argument("--where", choices=("locked", "builder", "foreign"), help=argparse.SUPPRESS)
     split = arguments.index("--") if "--" in arguments else len(arguments)
     return parser.parse_args(arguments[:split]), arguments[split + 1 :]
@@ -66,6 +67,11 @@ def main(path: str) -> int:
     try:
         with zipfile.ZipFile(path) as bundle:
             plan = Plan.parse(bundle.read("plan.json"))
+            if options.goal == "bench" and (pytest_args or not plan.benchmarks):
+                cure = "List them under the target's `benchmarks`, and bundle it again."
+                refusal = "takes nothing after `--`." if pytest_args else f"finds no benchmark in this bundle. {cure}"
+                print(f"--bench {refusal}", file=sys.stderr)
+                return 2
             out = (options.out or Path("out", plan.receipt["target"])).absolute()
             receipt = run(bundle, plan, Request(options.goal or "test", options.where or "foreign", out, pytest_args))
     except (zipfile.BadZipFile, zlib.error) as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 FORMAT_VERSION = 1
@@ -25,6 +25,15 @@ class SuitePlan:
     allowed_skips: list[str]
     env: dict[str, str]
     timeout: float
+
+
+@dataclass(frozen=True)
+class BenchmarkPlan:
+    script: str
+    args: list[str]
+    env: dict[str, str]
+    timeout: float
+    tolerance: float
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class Plan:
     links_libcuda: bool
     # The torch that the wheel links against, if it does.
     linked_torch: dict[str, Any] | None
+    benchmarks: dict[str, BenchmarkPlan] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: bytes) -> Plan:
@@ -62,5 +72,6 @@ class Plan:
         if data["version"] > FORMAT_VERSION:
             raise ValueError(f"its format is {data['version']}, and this kiln knows up to {FORMAT_VERSION}")
         data["suites"] = {name: SuitePlan(**suite) for name, suite in data["suites"].items()}
+        data["benchmarks"] = {name: BenchmarkPlan(**each) for name, each in data.get("benchmarks", {}).items()}
         data["gpu"] = data["gpu"] and GpuNeed(**data["gpu"])
         return cls(**data)

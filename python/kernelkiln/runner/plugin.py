@@ -85,6 +85,7 @@ class Recorder:
                 raised=getattr(report, "kiln_raised", None),
                 xfail=hasattr(report, "wasxfail"),
                 reason=_reason(report),
+                seconds=report.duration,
             )
 
     @pytest.hookimpl(tryfirst=True)

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from . import fit, gpus, load
+from . import benchmark, fit, gpus, load
 from .judge import SuiteResult, judge
-from .plan import Drift, Plan
+from .plan import Drift, GpuNeed, Plan
 from .verdict import Stop, Verdict
 from .workspace import NO_GPU, PACKAGE, Workspace
 
-Goal = Literal["load", "check", "test"]
+Goal = Literal["load", "check", "test", "bench"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Session:
     def __init__(self, plan: Plan, request: Request) -> None:
         self.plan, self.request = plan, request
         self.suites = {name: SuiteResult(gpu=suite.gpu) for name, suite in plan.suites.items()}
+        self.benchmarks: dict[str, benchmark.BenchmarkResult] = {}
         self.gpus: list[gpus.Gpu] = []
         self.loaded: dict[str, Any] = {}
 
@@ -44,10 +45,12 @@ class Session:
         self.loaded = {"modules": plan.modules, "torch": torch, "cuda_stub": bool(stub)}
         if request.goal == "load":
             return "built"
+        if request.goal == "bench":
+            self._run_benchmarks(workspace, self._acquire(plan.gpu, workspace) if plan.gpu else {**NO_GPU, **stub})
+            return "measured"
         self._run_suites(workspace, {**NO_GPU, **stub}, gpu=False)
         if request.goal == "test" and plan.gpu:
-            self.gpus, env = gpus.acquire(plan.gpu, workspace, "torch" in plan.locked, request.out / "probe.log")
-            self._run_suites(workspace, env, gpu=True)
+            self._run_suites(workspace, self._acquire(plan.gpu, workspace), gpu=True)
         if not request.pytest_args:
             return "passed" if request.goal == "test" else "checked"
         if not any(result.passed for result in self.suites.values()):
@@ -58,7 +61,7 @@ class Session:
         built = self.plan.receipt
         return {
             **built,
-            "command": {"load": "build", "check": "check", "test": "test"}[self.request.goal],
+            "command": "build" if self.request.goal == "load" else self.request.goal,
             "verdict": verdict,
             "reason": reason,
             "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
@@ -68,7 +71,20 @@ class Session:
             "gpus": self.gpus,
             "drift": [*built["drift"], *map(dataclasses.asdict, self._drift())],
             "suites": {name: dataclasses.asdict(result) for name, result in self.suites.items()},
+            "benchmarks": {name: dataclasses.asdict(result) for name, result in self.benchmarks.items()},
+            "versions": fit.versions(self.plan.requirements),
         }
+
+    def _acquire(self, need: GpuNeed, workspace: Workspace) -> dict[str, str]:
+        self.gpus, env = gpus.acquire(need, workspace, "torch" in self.plan.locked, self.request.out / "probe.log")
+        return env
+
+    def _run_benchmarks(self, workspace: Workspace, env: Mapping[str, str]) -> None:
+        for name, planned in self.plan.benchmarks.items():
+            print(f"benchmark {name}", flush=True)
+            self.benchmarks[name] = benchmark.run(name, planned, workspace, env, self.request.out)
+        if problems := [f"benchmark {name}: {each.problem}" for name, each in self.benchmarks.items() if each.problem]:
+            raise Stop("failed", "\n".join(problems))
 
     def _drift(self) -> list[Drift]:
         if self.request.where == "locked":

@@ -21,6 +21,8 @@ def summary(receipt: Mapping[str, Any]) -> str:
         counts = ", ".join(f"{suite[key]} {key}" for key in _COUNTS if suite[key] or key == "passed")
         if suite["ran"] or receipt["command"] in ("check", "test"):
             lines.append(f"suite {name}: {counts if suite['ran'] else 'not run'}")
+    for name, benchmark in receipt["benchmarks"].items():
+        lines.append(f"benchmark {name}: {len(benchmark['measurements'])} measurements")
     if receipt["drift"]:
         main = [f"{d['name']} {d['found']} for {d['locked']}" for d in receipt["drift"] if d["name"] in _DRIFT_SHOWN]
         lines.append(

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Literal
 
-Verdict = Literal["passed", "checked", "built", "partial", "failed", "incomplete", "error"]
+Verdict = Literal["passed", "checked", "built", "measured", "partial", "failed", "incomplete", "error"]
 
 EXIT_CODES: dict[Verdict, int] = {
     "passed": 0,
     "checked": 0,
     "built": 0,
+    "measured": 0,
     "partial": 0,
     "failed": 1,
     "incomplete": 3,
