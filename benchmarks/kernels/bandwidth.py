@@ -19,13 +19,11 @@ def kiln_candidates(operator: str, *inputs: torch.Tensor) -> dict[str, Step]:
     """`kiln_ops` is the default back end; the kernel back ends that it outranks follow by name."""
     function = getattr(kiln_ops, operator)
     candidates: dict[str, Step] = {"kiln_ops": functools.partial(function, *inputs)}
-    for backend in ("native", "triton"):
+    default = kiln_ops.explain(operator, inputs[0]).backend
+    for backend in (name for name in ("native", "triton") if name != default):
         try:
-            if (
-                kiln_ops.explain(operator, inputs[0], backend=backend).backend
-                != kiln_ops.explain(operator, inputs[0]).backend
-            ):
-                candidates[f"kiln_ops {backend}"] = functools.partial(function, *inputs, backend=backend)
+            kiln_ops.explain(operator, inputs[0], backend=backend)
+            candidates[f"kiln_ops {backend}"] = functools.partial(function, *inputs, backend=backend)
         except kiln_ops.BackendUnavailableError as error:
             print(error)
     return candidates

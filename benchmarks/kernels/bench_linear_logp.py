@@ -41,14 +41,14 @@ def plain_linear_logp(hidden: torch.Tensor, weight: torch.Tensor, ids: torch.Ten
     return plain_logp(hidden @ weight.T, ids)
 
 
-def peers(hidden: torch.Tensor, weight: torch.Tensor, ids: torch.Tensor) -> dict[str, Step]:
+def peers(hidden: torch.Tensor, weight: torch.Tensor, ids: torch.Tensor, only: list[str] | None) -> dict[str, Step]:
     found: dict[str, Step] = {}
-    if liger := optional("liger_kernel.transformers.functional"):
+    if liger := optional("Liger", "liger_kernel.transformers.functional", only):
         # Liger computes gradients in its forward pass if its inputs ask for any, and only for a mean loss.
         found["Liger"] = lambda: liger.liger_fused_linear_cross_entropy(
             *(tensor if torch.is_grad_enabled() else tensor.detach() for tensor in (hidden, weight)), ids
         )
-    if cut := optional("cut_cross_entropy"):
+    if cut := optional("cut-cross-entropy", "cut_cross_entropy", only):
         found["cut-cross-entropy"] = lambda: cut.linear_cross_entropy(
             hidden, weight, ids, reduction="none", filter_eps=None
         )
@@ -66,28 +66,24 @@ def measure(shape: Shape, arguments: argparse.Namespace) -> Iterator[Result]:
 
     candidates: dict[str, Step] = {"kiln_ops": ours, "torch.compile": compiled}
     if shape not in OTHER_SHAPES:
-        candidates |= {"kiln_ops triton": functools.partial(ours, backend="triton"), **peers(*inputs)}
-    modes = {
-        "forward": {name: without_grad(step) for name, step in selected(candidates, arguments.only).items()}
-    }
+        candidates |= {"kiln_ops triton": functools.partial(ours, backend="triton"), **peers(*inputs, arguments.only)}
+    modes = {"forward": {name: without_grad(step) for name, step in selected(candidates, arguments.only).items()}}
     if shape not in OTHER_SHAPES:
         candidates = {"kiln_ops keep_logits": functools.partial(ours, keep_logits=True), **candidates}
         modes["with backward"] = {
-            name: with_backward(step, inputs[:2])
-            for name, step in selected(candidates, arguments.only).items()
+            name: with_backward(step, inputs[:2]) for name, step in selected(candidates, arguments.only).items()
         }
 
-    product = without_grad(lambda: hidden @ weight.T)
+    # Up to 7 columns are left out, since an odd size would slow cuBLAS several times and flatter the rest.
+    product = without_grad(lambda: hidden @ weight[: max(8, vocabulary // 8 * 8)].T)
     for mode, steps in modes.items():
         times = milliseconds({"product": product, **steps}, arguments.rounds, window_ms=120)
         for name, step in steps.items():
             memory = extra_mib(step, 0 if mode == "forward" else hidden.nbytes + weight.nbytes)
             ratio = times[name] / times["product"]
-            yield Result(
-                "linear_logp", label(shape), mode, name, times[name], memory, ratio, "the product's time"
-            )
+            yield Result("linear_logp", label(shape), mode, name, times[name], memory, ratio, "the product's time")
 
 
 if __name__ == "__main__":
     options = parse_arguments(__doc__, MAIN_SHAPES + OTHER_SHAPES)
-    report([result for shape in options.shapes for result in measure(shape, options)], options.json)
+    report((result for shape in options.shapes for result in measure(shape, options)), options.json)

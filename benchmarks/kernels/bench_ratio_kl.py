@@ -25,6 +25,7 @@ def measure(shape: Shape, arguments: argparse.Namespace) -> Iterator[Result]:
     ids = torch.randint(shape[1], shape[:1], device="cuda")
     mask = torch.ones_like(ids, dtype=torch.bool)  # masked rows would not be read
     inputs = (policy, torch.randn_like(policy), ids, mask, kiln_ops.logp(policy.detach(), ids))
+    torch.compiler.reset()  # or its limit on recompiling would leave later shapes eager
     compiled = torch.compile(plain_ratio_kl, dynamic=False)
     candidates = kiln_candidates("ratio_kl", *inputs)
     candidates["torch eager"] = lambda: plain_ratio_kl(*inputs)
@@ -34,4 +35,4 @@ def measure(shape: Shape, arguments: argparse.Namespace) -> Iterator[Result]:
 
 if __name__ == "__main__":
     options = parse_arguments(__doc__, SHAPES)
-    report([result for shape in options.shapes for result in measure(shape, options)], options.json)
+    report((result for shape in options.shapes for result in measure(shape, options)), options.json)

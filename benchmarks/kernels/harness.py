@@ -3,8 +3,9 @@
 import argparse
 import importlib
 import json
+import random
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def parse_arguments(description: str | None, shapes: Sequence[Shape]) -> argpars
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     parser.add_argument("--shapes", type=shape, nargs="+", default=shapes, help="instead of the usual ones")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="time only these implementations")
-    parser.add_argument("--rounds", type=int, default=3, help="turns that each implementation takes")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each implementation takes")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("no GPU is visible")
@@ -53,12 +54,14 @@ def label(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
-def optional(module: str) -> Any:
-    """Import a peer, or say that it is left out."""
+def optional(name: str, module: str, only: Sequence[str] | None) -> Any:
+    """Import a peer if it is wanted, or say why it is left out."""
+    if only is not None and name not in only:
+        return None
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        print(f"leaving out {module}: {error}")
+        print(f"leaving out {name}: {error}")
         return None
 
 
@@ -79,10 +82,11 @@ def with_backward(forward: Step, leaves: Sequence[torch.Tensor]) -> Step:
 
 
 def milliseconds(steps: Mapping[str, Step], rounds: int, window_ms: int) -> dict[str, float]:
-    """Return median times. The steps take turns, since a GPU's clock drifts with its heat and power."""
+    """Return median times. The steps take shuffled turns, since a GPU's clock drifts with its heat and power."""
     times: dict[str, list[float]] = {name: [] for name in steps}
+    order = random.Random(0)
     for _ in range(rounds):
-        for name, step in steps.items():
+        for name, step in order.sample(list(steps.items()), len(steps)):
             times[name].append(triton.testing.do_bench(step, window_ms // 4, window_ms, return_mode="median"))
     return {name: statistics.median(samples) for name, samples in times.items()}
 
@@ -94,14 +98,17 @@ def extra_mib(step: Step, gradient_bytes: int) -> float:
     return float(torch.cuda.max_memory_allocated() - before - gradient_bytes) / 2**20
 
 
-def report(results: Sequence[Result], path: Path | None) -> None:
+def report(measurements: Iterable[Result], path: Path | None) -> None:
     gpu = torch.cuda.get_device_name()
     print(f"{gpu}, torch {torch.__version__}, Triton {triton.__version__}")
     print(f"{'shape':<20}{'mode':<15}{'implementation':<24}{'ms':>9}{'extra MiB':>11}{'ratio':>8}")
-    for result in results:
+    results = []
+    for result in measurements:
+        results.append(result)
         print(
             f"{result.shape:<20}{result.mode:<15}{result.implementation:<24}{result.milliseconds:>9.3f}"
-            f"{result.extra_mib:>11.1f}{result.ratio:>8.3f} of {result.ratio_of}"
+            f"{result.extra_mib:>11.1f}{result.ratio:>8.3f} of {result.ratio_of}",
+            flush=True,
         )
     if path is not None:
         versions = {"torch": torch.__version__, "triton": triton.__version__}

@@ -76,14 +76,16 @@ struct Linear {
   int hidden_size;
   int64_t hidden_stride;
   int64_t weight_stride;
+  int* job_counter;  // scratch, zero at launch
 };
 
-constexpr int kTileColumns = 256;
+constexpr int kTileColumns = 192;
 
 struct LinearBuffers {
   float* partials;  // [rows, tiles of kTileColumns, 2]: each tile's max and sum
-  void* logits;     // null unless they are kept
-  int64_t logits_stride;
+  // Null, or where to keep d logp / d logits as factors[row] * kept[row, column], padded to whole tiles.
+  void* kept;
+  float* factors;
 };
 
 namespace native {
@@ -95,6 +97,7 @@ void ratio_kl(const RatioKl& terms, Stream stream);
 namespace sm90 {
 void row_stats(const Rows& logits, const Forward& forward, Stream stream);
 void linear_stats(const Linear& linear, const Forward& forward, const LinearBuffers& buffers, Stream stream);
+// Writes whole tiles: the rows of `backward.out` must be padded to them.
 void linear_grad(const Linear& linear, const Backward& backward, Stream stream);
 }  // namespace sm90
 

@@ -60,25 +60,44 @@ template <>
 
 template <>
 [[maybe_unused]] Backward parse(Fields next) {
-  return {.ids = next, .stats = next, .grad_logp = next, .scale = next,
-          .first_column = next, .out = next, .out_stride = next};
+  return {.ids = next,
+          .stats = next,
+          .grad_logp = next,
+          .scale = next,
+          .first_column = next,
+          .out = next,
+          .out_stride = next};
 }
 
 template <>
 [[maybe_unused]] RatioKl parse(Fields next) {
-  return {.policy = next, .ref = next, .old_logp = next, .count = next,
-          .scale = next, .ratio = next, .kl = next, .kl_slope = next};
+  return {.policy = next,
+          .ref = next,
+          .old_logp = next,
+          .count = next,
+          .scale = next,
+          .ratio = next,
+          .kl = next,
+          .kl_slope = next};
 }
 
 template <>
 [[maybe_unused]] Linear parse(Fields next) {
-  return {.hidden = next, .weight = next, .bias = next, .dtype = next, .rows = next,
-          .vocabulary = next, .hidden_size = next, .hidden_stride = next, .weight_stride = next};
+  return {.hidden = next,
+          .weight = next,
+          .bias = next,
+          .dtype = next,
+          .rows = next,
+          .vocabulary = next,
+          .hidden_size = next,
+          .hidden_stride = next,
+          .weight_stride = next,
+          .job_counter = next};
 }
 
 template <>
 [[maybe_unused]] LinearBuffers parse(Fields next) {
-  return {.partials = next, .logits = next, .logits_stride = next};
+  return {.partials = next, .kept = next, .factors = next};
 }
 
 template <typename>

@@ -93,9 +93,7 @@ def test_linear_logp_passes_on_what_sm90_cannot_take(
 
 
 def test_a_choice_reads_as_a_sentence() -> None:
-    assert (
-        str(choose(CUDA_WHEEL, HOPPER, LOGP)) == "native; not sm90: the wheel was built without FORCE_SM90=1"
-    )
+    assert str(choose(CUDA_WHEEL, HOPPER, LOGP)) == "native; not sm90: the wheel was built without FORCE_SM90=1"
 
 
 @pytest.mark.parametrize("backend", BACKENDS["logp"])
@@ -115,9 +113,7 @@ def test_a_back_end_can_be_forced(backend: str) -> None:
         (SM90_WHEEL, Device("cpu"), "sm90", "the tensors are on cpu"),
     ],
 )
-def test_a_forced_back_end_that_cannot_run_raises(
-    build: Build, device: Device, backend: str, reason: str
-) -> None:
+def test_a_forced_back_end_that_cannot_run_raises(build: Build, device: Device, backend: str, reason: str) -> None:
     with pytest.raises(BackendUnavailableError, match=reason):
         choose(build, device, LOGP, backend)
 
@@ -160,7 +156,5 @@ def test_the_wheel_has_the_launchers_that_it_declares() -> None:
         ((2, 3), (0, 0), [(6, 0)]),
     ],
 )
-def test_leading_axes_merge(
-    sizes: tuple[int, ...], strides: tuple[int, ...], expected: list[tuple[int, int]]
-) -> None:
+def test_leading_axes_merge(sizes: tuple[int, ...], strides: tuple[int, ...], expected: list[tuple[int, int]]) -> None:
     assert merge_axes(sizes, strides) == expected

@@ -100,8 +100,6 @@ def valid_arguments(operator: str) -> dict[str, Any]:
         ("ratio_kl", {"old_logp": torch.zeros(3)}, ValueError, "old_logp must have shape"),
     ],
 )
-def test_bad_input_is_refused(
-    operator: str, change: dict[str, Any], error: type[Exception], message: str
-) -> None:
+def test_bad_input_is_refused(operator: str, change: dict[str, Any], error: type[Exception], message: str) -> None:
     with pytest.raises(error, match=message):
         getattr(kiln_ops, operator)(**{**valid_arguments(operator), **change})

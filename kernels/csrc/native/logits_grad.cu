@@ -4,8 +4,7 @@
 namespace kiln::native {
 
 constexpr int kThreads = 256;
-constexpr int kLoadsInFlight = 4;
-constexpr int kBlocksPerSm = 4;
+constexpr int kLoadsInFlight = 2;
 constexpr int kPiece = kThreads * kLoadsInFlight;
 
 template <typename T>
@@ -17,7 +16,7 @@ KILN_DEVICE uint4 gradient_of(const Vector& logits, const RowGradient& gradient)
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+__global__ void __launch_bounds__(kThreads)
     logits_grad_kernel(int64_t first_block, Rows logits, Backward backward, int64_t pieces_per_row) {
   using Split = RowSplit<T>;
   const int64_t block = first_block + blockIdx.x;

@@ -9,6 +9,13 @@ KILN_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// The same place in the shared memory of block `rank` of the cluster.
+KILN_DEVICE uint32_t twin_address(const void* pointer, uint32_t rank) {
+  uint32_t twin;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(shared_address(pointer)), "r"(rank));
+  return twin;
+}
+
 // Lives in shared memory. A phase ends when all arrivals and all expected bytes are in.
 struct Barrier {
   uint64_t state;
@@ -22,11 +29,18 @@ struct Barrier {
                  : "memory");
   }
 
-  // Arrives at this barrier's twin in block `rank` of the cluster.
   KILN_DEVICE void arrive_in(uint32_t rank) {
-    uint32_t twin;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(shared_address(this)), "r"(rank));
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin_address(this, rank)) : "memory");
+  }
+
+  // Arrives in block `rank`, with a phase that ends when `value` is in that block's `slot`.
+  KILN_DEVICE void deliver_in(uint32_t rank, int& slot, int value) {
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], 4;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%1], %2, [%0];" ::"r"(
+            twin_address(this, rank)),
+        "r"(twin_address(&slot, rank)), "r"(value)
+        : "memory");
   }
 
   KILN_DEVICE void wait(uint32_t parity) {

@@ -4,23 +4,36 @@
 #include <cmath>
 
 #include "elements.cuh"
-#include "sm90/tensor_map.cuh"
 
 namespace kiln::sm90 {
 
 constexpr int kWarpRows = 16;
 
-struct alignas(1024) StoreBuffer {
-  uint16_t elements[kWarpRows][kBoxColumns];
+// Results leave in strips, so that the stores of one overlap the exponentials of the next.
+constexpr int kStripColumns = 32;
+constexpr int kStrips = kTileColumns / kStripColumns;
+
+// A 16-bit matrix whose rows start on multiples of 16 bytes and are padded to whole tiles.
+struct Output {
+  void* data;
+  int64_t stride;
+  int rows;
 };
+
+// The place of column `id` in the tile that starts at `first_column`, or -1.
+KILN_DEVICE int place_in_tile(int64_t id, int first_column) {
+  return id >= first_column && id < first_column + kTileColumns ? static_cast<int>(id) - first_column : -1;
+}
 
 // Four lanes share a row. Each lane has two rows, 8 apart, and in each two of every 8 columns.
 struct Fragment {
   static constexpr int kPerRow = kTileColumns / 4;
+  static constexpr int kPerStrip = kStripColumns / 4;
 
   float (&values)[2 * kPerRow];
   int first_row;
   int first_column;
+  int index;  // among the warp's fragments
 
   static KILN_DEVICE int lane() { return threadIdx.x % kLanes; }
   static KILN_DEVICE constexpr int offset(int i) { return i / 2 * 8 + i % 2; }
@@ -29,21 +42,27 @@ struct Fragment {
   KILN_DEVICE int column(int i) const { return first_column + lane() % 4 * 2 + offset(i); }
   KILN_DEVICE float& at(int half, int i) const { return values[i / 2 * 4 + 2 * half + i % 2]; }
 
-  KILN_DEVICE bool holds(int64_t id) const {
-    return id >= first_column && id < first_column + kTileColumns && id % 8 / 2 == lane() % 4;
+  // Each lane fetches the inputs of one of the warp's 32 rows; this gets them from that lane.
+  template <typename Value>
+  KILN_DEVICE Value from_owner(int half, Value value) const {
+    return __shfl_sync(0xffffffffu, value, index * kWarpRows + lane() / 4 + 8 * half);
   }
 
-  // Registers have no run-time index, so these two look at every column. Call them if `holds(id)`.
-  KILN_DEVICE float get(int half, int id) const {
+  KILN_DEVICE bool holds(int place) const { return place >= 0 && place % 8 / 2 == lane() % 4; }
+
+  // Registers have no run-time index, so these two look at every column. Call them if `holds(place)`.
+  KILN_DEVICE float get(int half, int place) const {
     float found = 0;
 #pragma unroll
-    for (int i = 0; i < kPerRow; ++i) found = id - column(0) == offset(i) ? at(half, i) : found;
+    for (int i = 0; i < kPerRow; ++i) found = (place & ~6) == offset(i) ? at(half, i) : found;
     return found;
   }
 
-  KILN_DEVICE void set(int half, int id, float value) const {
+  KILN_DEVICE void set_in_strip(int strip, int half, int place, float value) const {
 #pragma unroll
-    for (int i = 0; i < kPerRow; ++i) at(half, i) = id - column(0) == offset(i) ? value : at(half, i);
+    for (int i = strip * kPerStrip; i < (strip + 1) * kPerStrip; ++i) {
+      at(half, i) = (place & ~6) == offset(i) ? value : at(half, i);
+    }
   }
 
   // Columns past the vocabulary become -inf.
@@ -59,34 +78,38 @@ struct Fragment {
       }
     }
     if (first_column + kTileColumns > vocabulary) {
+      const int remaining = vocabulary - column(0);
 #pragma unroll
       for (int i = 0; i < kPerRow; ++i) {
-        if (column(i) >= vocabulary) at(0, i) = at(1, i) = -INFINITY;
+        if (offset(i) >= remaining) at(0, i) = at(1, i) = -INFINITY;
       }
     }
   }
 
-  // Rounds the values to T and writes them to the matrix `out`, a box at a time.
+  // Rounds the values of a strip to T and writes them to `out`.
   template <typename T>
-  KILN_DEVICE void store(const CUtensorMap& out, StoreBuffer& buffer, uint64_t policy) const {
-    const int buffer_row = lane() % kWarpRows;
+  KILN_DEVICE void store(int strip, int half, const Output& out) const {
+    uint32_t words[4];
 #pragma unroll
-    for (int box = 0; box < kTileColumns / kBoxColumns; ++box) {
-      if (lane() == 0) wait_for_stored_boxes();
-      __syncwarp();
+    for (int j = 0; j < 4; ++j) {
+      words[j] = T::pack(at(half, strip * kPerStrip + 2 * j), at(half, strip * kPerStrip + 2 * j + 1));
+    }
+    // Transposes among the row's four lanes, so that each has 8 adjacent columns.
 #pragma unroll
-      for (int step = 0; step < kBoxColumns / 16; ++step) {
-        const float* v = values + box * kBoxColumns / 2 + step * 8;
-        const int swizzled = (2 * step + lane() / kWarpRows) ^ (buffer_row % 8);
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                         shared_address(&buffer.elements[buffer_row][8 * swizzled])),
-                     "r"(T::pack(v[0], v[1])), "r"(T::pack(v[2], v[3])), "r"(T::pack(v[4], v[5])),
-                     "r"(T::pack(v[6], v[7]))
-                     : "memory");
+    for (int bit = 1; bit <= 2; bit *= 2) {
+      const bool upper = lane() & bit;
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        if (j & bit) continue;
+        const uint32_t received = __shfl_xor_sync(0xffffffffu, upper ? words[j] : words[j + bit], bit);
+        words[j] = upper ? received : words[j];
+        words[j + bit] = upper ? words[j + bit] : received;
       }
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-      __syncwarp();
-      if (lane() == 0) store_box(&buffer, out, first_row, first_column + box * kBoxColumns, policy);
+    }
+    auto* start = static_cast<typename T::Bits*>(out.data) + row(half) * out.stride + first_column + 8 * (lane() % 4);
+    if (row(half) < out.rows) {
+      __stcs(reinterpret_cast<uint4*>(start + strip * kStripColumns),
+             make_uint4(words[0], words[1], words[2], words[3]));
     }
   }
 };

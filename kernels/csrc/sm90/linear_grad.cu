@@ -5,44 +5,62 @@
 namespace kiln::sm90 {
 
 struct DifferentiateTile {
-  CUtensorMap out;
+  Output out;
   Backward backward;
-  int rows;
-  int policy;
 
-  struct Row {
+  struct Inputs {
     int64_t id;
     RowStats stats;
     float grad_logp;
   };
 
-  KILN_DEVICE Row prefetch(int row) const {
-    row = min(row, rows - 1);  // the store clips the rows past the end
-    return {backward.ids[row], backward.stats[row], backward.grad_logp[row]};
+  struct Row {
+    RowGradient gradient;
+    int place;
+  };
+
+  KILN_DEVICE Inputs fetch(int row) const { return {backward.ids[row], backward.stats[row], backward.grad_logp[row]}; }
+
+  KILN_DEVICE Row prepare(const Inputs& inputs, int first_column) const {
+    const RowGradient gradient(inputs.stats, inputs.grad_logp, backward.scale);
+    return {gradient, gradient.is_zero ? -1 : place_in_tile(inputs.id - backward.first_column, first_column)};
   }
 
   template <typename T>
-  KILN_DEVICE void finish(const Fragment& logits, const Row (&prefetched)[2], StoreBuffer& buffer) const {
+  KILN_DEVICE void finish(const Fragment& logits, const Row& owned) const {
+    RowGradient gradients[2] = {owned.gradient, owned.gradient};
+    int places[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const Row& row = prefetched[half];
-      const RowGradient gradient(row.stats, row.grad_logp, backward.scale);
-#pragma unroll
-      for (int i = 0; i < Fragment::kPerRow; ++i) {
-        const float value = gradient.elsewhere(logits.at(half, i));
-        logits.at(half, i) = gradient.is_zero ? 0 : value;
-      }
-      const int64_t id = row.id - backward.first_column;
-      if (!gradient.is_zero && logits.holds(id)) logits.set(half, id, gradient.at_id);
+      gradients[half].max = logits.from_owner(half, owned.gradient.max);
+      gradients[half].factor = logits.from_owner(half, owned.gradient.factor);
+      gradients[half].at_id = logits.from_owner(half, owned.gradient.at_id);
+      gradients[half].is_zero = logits.from_owner<int>(half, owned.gradient.is_zero);
+      places[half] = logits.from_owner(half, owned.place);
     }
-    logits.store<T>(out, buffer, cache_policy(policy));
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+#pragma unroll
+        for (int i = strip * Fragment::kPerStrip; i < (strip + 1) * Fragment::kPerStrip; ++i) {
+          const float value = gradients[half].elsewhere(logits.at(half, i));
+          logits.at(half, i) = gradients[half].is_zero ? 0 : value;
+        }
+      }
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        if (logits.holds(places[half])) logits.set_in_strip(strip, half, places[half], gradients[half].at_id);
+      }
+      logits.store<T>(strip, 0, out);
+      logits.store<T>(strip, 1, out);
+    }
   }
 };
 
 void linear_grad(const Linear& linear, const Backward& backward, Stream stream) {
-  activate(stream);
-  const CUtensorMap out = tensor_map(backward.out, linear.rows, linear.vocabulary, backward.out_stride, kWarpRows);
-  launch_product("sm90 linear_grad", linear, DifferentiateTile{out, backward, linear.rows, knob("SP", 0)}, stream);
+  const Output out{backward.out, backward.out_stride, linear.rows};
+  launch_product("sm90 linear_grad", linear, DifferentiateTile{out, backward}, stream);
 }
 
 }  // namespace kiln::sm90

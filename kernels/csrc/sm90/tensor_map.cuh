@@ -1,4 +1,4 @@
-// Tiled copies of 16-bit matrices by the copy engine, which also clips them at the matrix's edges.
+// Tiled loads of 16-bit matrices by the copy engine, which reads zeros past the matrix's edges.
 #pragma once
 
 #include <cuda.h>
@@ -37,40 +37,21 @@ inline CUtensorMap tensor_map(const void* data, int rows, int columns, int64_t s
   return map;
 }
 
-KILN_DEVICE uint64_t cache_policy(int kind) {
-  uint64_t policy;
-  if (kind == 1) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  else if (kind == 2) asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
-  else asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
-KILN_DEVICE void load_box(void* shared, const CUtensorMap& map, int row, int column, Barrier& barrier, uint64_t policy) {
+KILN_DEVICE void load_box(void* shared, const CUtensorMap& map, int row, int column, Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&barrier)), "l"(policy)
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&barrier))
       : "memory");
 }
 
 // Delivers the box to the same place, and the same barrier, in both blocks of the cluster.
-KILN_DEVICE void load_box_for_pair(void* shared, const CUtensorMap& map, int row, int column, Barrier& barrier, uint64_t policy) {
+KILN_DEVICE void load_box_for_pair(void* shared, const CUtensorMap& map, int row, int column, Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
-      " [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&barrier)), "h"(uint16_t{0b11}), "l"(policy)
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&barrier)), "h"(uint16_t{0b11})
       : "memory");
 }
-
-KILN_DEVICE void store_box(const void* shared, const CUtensorMap& map, int row, int column, uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%1, {%2, %3}], [%0], %4;\n"
-      "cp.async.bulk.commit_group;" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(column), "r"(row), "l"(policy)
-      : "memory");
-}
-
-// Returns when this thread's stores have left shared memory.
-KILN_DEVICE void wait_for_stored_boxes() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
 }  // namespace kiln::sm90

@@ -1,25 +1,33 @@
 """Matrix products of 16-bit operands whose results are not rounded to 16 bits."""
 
-import torch
+import functools
 
-# cuBLAS can write fp32 directly, and torch exposes that from 2.8 on.
-_HAS_FP32_OUTPUT = torch.version.cuda is not None and hasattr(torch.ops.aten.addmm, "dtype_out")
+import torch
 
 
 def product_in_fp32(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     out = left.new_empty((left.shape[0], right.shape[1]), dtype=torch.float32)
-    if _writes_fp32(left):
+    if _writes_fp32(left.device, left.dtype):
         return torch.mm(left, right, out_dtype=torch.float32, out=out)
     return torch.mm(left.float(), right.float(), out=out)
 
 
 def add_product(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """Add `left @ right` to the fp32 `total`, in place."""
-    if _writes_fp32(left):
+    if _writes_fp32(left.device, left.dtype):
         return torch.addmm(total, left, right, out_dtype=torch.float32, out=total)
     # Each term is rounded once and the sum never, which costs far less than an fp32 product.
     return total.add_(torch.mm(left, right, out=left.new_empty(total.shape)))
 
 
-def _writes_fp32(operand: torch.Tensor) -> bool:
-    return bool(_HAS_FP32_OUTPUT and operand.is_cuda and operand.dtype != torch.float32)
+@functools.cache
+def _writes_fp32(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether `out_dtype` works, which depends on the version of torch, the vendor and the GPU."""
+    if device.type != "cuda" or dtype == torch.float32:
+        return False
+    operand, total = (torch.zeros(8, 8, dtype=kind, device=device) for kind in (dtype, torch.float32))
+    try:
+        torch.addmm(total, operand, operand, out_dtype=torch.float32, out=total)
+    except (TypeError, RuntimeError):
+        return False
+    return True

@@ -32,12 +32,7 @@ class TestRatioKl(RatioKlContract):
 
 @pytest.mark.parametrize(
     ("backend", "dtype"),
-    [
-        (name, dtype)
-        for name in LINEAR_BACKENDS
-        for dtype in DTYPES
-        if (name, dtype) != ("sm90", torch.float32)
-    ],
+    [(name, dtype) for name in LINEAR_BACKENDS for dtype in DTYPES if (name, dtype) != ("sm90", torch.float32)],
     ids=str,
 )
 class TestLinearLogp(LinearContract):

@@ -50,9 +50,7 @@ def test_forward_on_a_sliced_view_allocates_only_its_rows_results(backend: str) 
 @pytest.mark.parametrize("backend", LINEAR_BACKENDS)
 def test_linear_logp_with_more_than_two_to_the_31_logits(backend: str, keep_logits: bool) -> None:
     hidden, weight, ids, bias = random_linear((14200,), HIDDEN_SIZE, 151937, torch.bfloat16, "cuda")
-    result = kiln_ops.linear_logp(
-        hidden.requires_grad_(), weight, ids, bias, keep_logits=keep_logits, backend=backend
-    )
+    result = kiln_ops.linear_logp(hidden.requires_grad_(), weight, ids, bias, keep_logits=keep_logits, backend=backend)
     result.sum().backward()
     last_rows = exact.leaf(hidden[-8:])
     expected = exact.linear_logp(last_rows, weight, ids[-8:], bias)
@@ -67,9 +65,7 @@ def test_linear_logp_takes_a_small_share_of_the_logits_memory(backend: str) -> N
     torch.mm(hidden[:8], weight[:8].T)  # cuBLAS takes its workspace once
     before = torch.cuda.memory_allocated() + hidden.nbytes + weight.nbytes
     torch.cuda.reset_peak_memory_stats()
-    kiln_ops.linear_logp(
-        hidden.requires_grad_(), weight.requires_grad_(), ids, backend=backend
-    ).sum().backward()
+    kiln_ops.linear_logp(hidden.requires_grad_(), weight.requires_grad_(), ids, backend=backend).sum().backward()
     assert torch.cuda.max_memory_allocated() - before < 0.15 * 4096 * 131072 * 2
 
 

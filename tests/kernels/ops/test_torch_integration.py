@@ -26,7 +26,7 @@ def test_the_best_back_end_runs_by_default(operator: str, launches: list[str]) -
     step, best = make_step(operator, None, "cuda"), backends_of(operator)[0]
     step.run()
     assert kiln_ops.explain(operator.split()[0], step.inputs[0]).backend == best
-    assert launches[0] == kernel_name(best, "linear_stats" if "linear" in operator else "row_stats")
+    assert kernel_name(best, "linear_stats" if "linear" in operator else "row_stats") in launches
 
 
 @everywhere
@@ -66,9 +66,7 @@ def test_a_fused_row_has_the_same_bits_in_any_batch(backend: str) -> None:
     hidden, weight, ids, bias = random_linear((700,), HIDDEN_SIZE, 9001, torch.bfloat16, "cuda")
     whole = kiln_ops.linear_logp(hidden, weight, ids, bias, backend=backend)
     for rows in (slice(699, 700), slice(3, 300)):
-        assert torch.equal(
-            kiln_ops.linear_logp(hidden[rows], weight, ids[rows], bias, backend=backend), whole[rows]
-        )
+        assert torch.equal(kiln_ops.linear_logp(hidden[rows], weight, ids[rows], bias, backend=backend), whole[rows])
 
 
 def test_torch_compile_takes_every_operator_in_one_graph() -> None:
@@ -81,9 +79,7 @@ def test_torch_compile_takes_every_operator_in_one_graph() -> None:
     eager, compiled = forward(), torch.compile(forward, fullgraph=True, options={"compile_threads": 1})()
     assert_same_bits(compiled, eager)
     upstream = [torch.rand_like(result) for result in eager]
-    torch.testing.assert_close(
-        *(torch.autograd.grad(results, leaves, upstream) for results in (compiled, eager))
-    )
+    torch.testing.assert_close(*(torch.autograd.grad(results, leaves, upstream) for results in (compiled, eager)))
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

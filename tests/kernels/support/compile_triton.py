@@ -36,17 +36,13 @@ def compile_launch(
 ) -> None:
     backend = make_backend(target)
     bind = create_function_from_signature(kernel.signature, kernel.params, backend)
-    parsed, signature, constants, attributes = kernel._pack_args(
-        backend, options, *bind(*arguments, **options)
-    )
+    parsed, signature, constants, attributes = kernel._pack_args(backend, options, *bind(*arguments, **options))
     compiled = triton.compile(ASTSource(kernel, signature, constants, attributes), target, vars(parsed))
     assembly = compiled.asm["ptx" if target.backend == "cuda" else "amdgcn"]
     found[kernel.__name__] = {
         "is_elf": compiled.kernel.startswith(b"\x7fELF"),
         "shared_bytes": compiled.metadata.shared,
-        "uses_matrix_cores": any(
-            word in assembly for word in ("mma.sync", "wgmma", "tcgen05", "v_mfma", "v_wmma")
-        ),
+        "uses_matrix_cores": any(word in assembly for word in ("mma.sync", "wgmma", "tcgen05", "v_mfma", "v_wmma")),
     }
 
 

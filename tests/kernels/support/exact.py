@@ -11,13 +11,7 @@ def leaf(tensor: torch.Tensor) -> torch.Tensor:
 def logp(logits: torch.Tensor, ids: torch.Tensor, temperature: float = 1.0) -> torch.Tensor:
     ignored = ids == -100
     columns = ids.long().masked_fill(ignored, 0).unsqueeze(-1)
-    return (
-        (logits.double() / temperature)
-        .log_softmax(-1)
-        .gather(-1, columns)
-        .squeeze(-1)
-        .masked_fill(ignored, 0)
-    )
+    return (logits.double() / temperature).log_softmax(-1).gather(-1, columns).squeeze(-1).masked_fill(ignored, 0)
 
 
 def linear_logp(

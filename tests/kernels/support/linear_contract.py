@@ -21,6 +21,7 @@ def check_linear(
     *,
     keep_logits: bool = False,
     temperature: float = 1.0,
+    tolerance: float = 2e-5,
 ) -> None:
     """Compare the result and every gradient with fp64."""
     inputs = [tensor.detach().requires_grad_() for tensor in (hidden, weight, bias) if tensor is not None]
@@ -32,10 +33,11 @@ def check_linear(
     expected = exact.linear_logp(*inputs64[:2], ids, *inputs64[2:], temperature=temperature)
     result.backward(upstream)
     expected.backward(upstream.double())
-    exact.assert_values(result, expected, 2e-5)
+    exact.assert_values(result, expected, tolerance)
+    # To keep logits, triton and torch round them before they are exponentiated.
+    roundings = 8 if keep_logits and backend != "sm90" else 2
     for tensor, tensor64 in zip(inputs, inputs64, strict=True):
-        # A kept logit is rounded before it is exponentiated.
-        exact.assert_near(tensor.grad.to(hidden.dtype), tensor64.grad, roundings=8 if keep_logits else 2)
+        exact.assert_near(tensor.grad.to(hidden.dtype), tensor64.grad, roundings)
 
 
 class LinearContract:
@@ -60,11 +62,14 @@ class LinearContract:
         hidden, weight, ids, bias = self.inputs(rows, vocabulary=vocabulary)
         ids[0], ids[-1] = 0, vocabulary - 1
         check_linear(self.backend, hidden, weight, ids, bias, keep_logits=keep_logits)
-        steps = ("linear_stats", "logits_grad" if keep_logits else "linear_grad")
-        assert set(self.launches) == {kernel_name(self.backend, step) for step in steps}
+        used = {kernel_name(self.backend, step) for step in ("linear_stats", "linear_grad", "logits_grad")}
+        assert self.launches[-1 if keep_logits else 0] == kernel_name(self.backend, "linear_stats")
+        assert (kernel_name(self.backend, "linear_grad") in self.launches) != keep_logits
+        assert set(self.launches) <= used
 
-    def test_temperature_without_a_bias(self) -> None:
-        check_linear(self.backend, *self.inputs(5)[:3], temperature=0.7)
+    @pytest.mark.parametrize("keep_logits", [False, True])
+    def test_temperature_without_a_bias(self, keep_logits: bool) -> None:
+        check_linear(self.backend, *self.inputs(5)[:3], temperature=0.7, keep_logits=keep_logits)
 
     def test_views_and_an_fp32_bias(self) -> None:
         hidden, weight, ids, bias = self.inputs(2, 4)
@@ -76,10 +81,11 @@ class LinearContract:
         misaligned = weight.new_empty(weight.numel() + 1)[1:].view_as(weight).copy_(weight)
         check_linear(self.backend, spaced, misaligned, ids, bias)
 
-    def test_a_bias_of_minus_infinity_forbids_tokens(self) -> None:
+    @pytest.mark.parametrize("keep_logits", [False, True])
+    def test_a_bias_of_minus_infinity_forbids_tokens(self, keep_logits: bool) -> None:
         hidden, weight, ids, bias = self.inputs(5)
         bias[:280] = -torch.inf
-        check_linear(self.backend, hidden, weight, 280 + ids % 20, bias)
+        check_linear(self.backend, hidden, weight, 280 + ids % 20, bias, keep_logits=keep_logits)
 
     @pytest.mark.parametrize("keep_logits", [False, True])
     def test_ignored_rows_give_zero_and_no_gradient(self, keep_logits: bool) -> None:
@@ -87,10 +93,13 @@ class LinearContract:
         ids[::2] = -100
         check_linear(self.backend, hidden, weight, ids, bias, keep_logits=keep_logits)
 
-    def test_an_id_out_of_range_gives_nan(self) -> None:
+    @pytest.mark.parametrize("keep_logits", [False, True])
+    def test_an_id_out_of_range_gives_nan(self, keep_logits: bool) -> None:
         hidden, weight, _, bias = self.inputs(5)
         ids = torch.tensor([-1, 300, 2**32 + 1, -(2**63), 299], device=self.device)
-        result = kiln_ops.linear_logp(hidden, weight.requires_grad_(), ids, bias, backend=self.backend)
+        result = kiln_ops.linear_logp(
+            hidden, weight.requires_grad_(), ids, bias, keep_logits=keep_logits, backend=self.backend
+        )
         assert result.isnan().tolist() == [True] * 4 + [False]
         result[-1].backward()
         assert weight.grad.isfinite().all()
@@ -107,9 +116,7 @@ class LinearContract:
 
     def test_kept_logits_survive_a_backward_pass(self) -> None:
         hidden, *rest = self.inputs(5)
-        loss = kiln_ops.linear_logp(
-            hidden.requires_grad_(), *rest, keep_logits=True, backend=self.backend
-        ).sum()
+        loss = kiln_ops.linear_logp(hidden.requires_grad_(), *rest, keep_logits=True, backend=self.backend).sum()
         first, second = (torch.autograd.grad(loss, hidden, retain_graph=True)[0] for _ in range(2))
         assert torch.equal(first, second)
 

@@ -29,9 +29,7 @@ class LogpContract:
     def logits(self, *shape: int) -> torch.Tensor:
         return random_logits(shape, self.dtype, self.device)
 
-    def run(
-        self, logits: torch.Tensor, ids: torch.Tensor, **options: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def run(self, logits: torch.Tensor, ids: torch.Tensor, **options: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the result and the gradient of its sum."""
         logits = logits.detach().requires_grad_()
         result = kiln_ops.logp(logits, ids, backend=self.backend, **options)

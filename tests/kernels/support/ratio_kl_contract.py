@@ -18,9 +18,7 @@ class RatioKlContract:
         policy = random_logits(shape, self.dtype, self.device)
         ref = policy + 0.5 * torch.randn_like(policy)
         ids = random_ids(policy)
-        old_logp = exact.logp(policy, ids, temperature).float() + 0.2 * torch.randn(
-            ids.shape, device=self.device
-        )
+        old_logp = exact.logp(policy, ids, temperature).float() + 0.2 * torch.randn(ids.shape, device=self.device)
         return [policy, ref, ids, torch.ones_like(ids, dtype=torch.bool), old_logp]
 
     def check(self, policy: torch.Tensor, *rest: torch.Tensor, temperature: float = 1.0) -> None:

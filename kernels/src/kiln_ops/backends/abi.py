@@ -45,7 +45,8 @@ def ratio_kl_fields(terms: RatioKl) -> Fields:
     return address(policy), address(ref), address(old_logp), old_logp.numel(), scale, *map(address, results)
 
 
-def linear_fields(linear: Linear) -> Fields:
+def linear_fields(linear: Linear, job_counter: torch.Tensor) -> Fields:
     hidden, weight, _ = linear
     sizes = (hidden.shape[0], *weight.shape)
-    return *map(address, linear), DTYPE_CODES[hidden.dtype], *sizes, hidden.stride(0), weight.stride(0)
+    strides = (hidden.stride(0), weight.stride(0))
+    return *map(address, linear), DTYPE_CODES[hidden.dtype], *sizes, *strides, address(job_counter)

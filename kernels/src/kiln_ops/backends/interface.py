@@ -13,7 +13,7 @@ SKIPPED = -1.0
 """The `sum` of a row that is ignored or masked. A row with a bad id has NaN."""
 
 TILE_COLUMNS = _native.TILE_COLUMNS
-"""The linear kernels take the vocabulary in tiles of this many columns, or of a divisor."""
+"""The linear kernels may read a bias, and write a row of a matrix, up to a multiple of this many columns."""
 
 
 class Forward(NamedTuple):
@@ -61,6 +61,13 @@ class Linear(NamedTuple):
         return Linear(self.hidden, self.weight[span], None if self.bias is None else self.bias[span])
 
 
+class Kept(NamedTuple):
+    """Holds d logp / d logits as `factors[:, None] * matrix`, which leaves backward only two products."""
+
+    matrix: torch.Tensor  # [rows, vocabulary padded with zeros to whole tiles], in the type of the inputs
+    factors: torch.Tensor
+
+
 class RowKernels(Protocol):
     def row_stats(self, logits: torch.Tensor, forward: Forward) -> None: ...
 
@@ -69,7 +76,7 @@ class RowKernels(Protocol):
     def ratio_kl(self, terms: RatioKl) -> None: ...
 
 
-class LinearKernels(RowKernels, Protocol):
-    def linear_stats(self, linear: Linear, forward: Forward, kept_logits: torch.Tensor | None) -> None: ...
+class LinearKernels(Protocol):
+    def linear_stats(self, linear: Linear, forward: Forward, kept: Kept | None) -> None: ...
 
     def linear_grad(self, linear: Linear, backward: Backward) -> None: ...

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import torch
 
-from kiln_ops.backends.interface import SKIPPED, Backward, Forward, Linear, RatioKl
+from kiln_ops.backends.interface import SKIPPED, Backward, Forward, Kept, Linear, RatioKl
+from kiln_ops.backends.keeping import differentiate_in_place
 from kiln_ops.products import product_in_fp32
 
 _BLOCK_ELEMENTS = 1 << 24
@@ -43,13 +44,13 @@ def ratio_kl(terms: RatioKl) -> None:
     terms.kl_slope.view(-1).copy_(-d.expm1())
 
 
-def linear_stats(linear: Linear, forward: Forward, kept_logits: torch.Tensor | None) -> None:
+def linear_stats(linear: Linear, forward: Forward, kept: Kept | None) -> None:
     ids = forward.ids.view(-1)
     top, total, picked = forward.stats.zero_().unbind(1)
     top.fill_(_LOWEST)
     for span, block in _column_blocks(linear):
-        if kept_logits is not None:
-            kept_logits[:, span] = block
+        if kept is not None:
+            kept.matrix[:, span] = block
         candidate = block.gather(1, (ids - span.start).clamp(0, block.shape[1] - 1)[:, None]).squeeze(1)
         picked.copy_(torch.where((ids >= span.start) & (ids < span.stop), candidate, picked))
         block_top, block_total = _max_and_sum(block, forward.scale)
@@ -58,6 +59,8 @@ def linear_stats(linear: Linear, forward: Forward, kept_logits: torch.Tensor | N
         total.add_(block_total * ((block_top - new_top) * forward.scale).exp())
         top.copy_(new_top)
     _finish(forward, linear.weight.shape[0])
+    if kept is not None:
+        differentiate_in_place(logits_grad, kept, linear.weight.shape[0], forward)
 
 
 def linear_grad(linear: Linear, backward: Backward) -> None:

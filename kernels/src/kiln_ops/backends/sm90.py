@@ -1,10 +1,12 @@
 """The Hopper back end. Its elementwise steps are the native ones, which already run at copy speed."""
 
+from collections.abc import Callable
+
 import torch
 
 from kiln_ops import _native
 from kiln_ops.backends import abi, native
-from kiln_ops.backends.interface import Backward, Forward, Linear
+from kiln_ops.backends.interface import Backward, Forward, Kept, Linear
 
 logits_grad = native.logits_grad
 ratio_kl = native.ratio_kl
@@ -14,18 +16,17 @@ def row_stats(logits: torch.Tensor, forward: Forward) -> None:
     abi.launch_on_rows(_native.sm90_row_stats, logits, abi.forward_fields(forward))
 
 
-def linear_stats(linear: Linear, forward: Forward, kept_logits: torch.Tensor | None) -> None:
+def linear_stats(linear: Linear, forward: Forward, kept: Kept | None) -> None:
     tiles = -(-linear.weight.shape[0] // _native.TILE_COLUMNS)
     partials = forward.stats.new_empty((linear.hidden.shape[0], tiles, 2))
-    buffers = (
-        abi.address(partials),
-        abi.address(kept_logits),
-        0 if kept_logits is None else kept_logits.stride(0),
-    )
-    arguments = (abi.linear_fields(linear), abi.forward_fields(forward), buffers)
-    abi.launch(_native.sm90_linear_stats, partials.device, *arguments)
+    buffers = tuple(map(abi.address, (partials, *(kept or (None, None)))))
+    _launch_product(_native.sm90_linear_stats, linear, abi.forward_fields(forward), buffers)
 
 
 def linear_grad(linear: Linear, backward: Backward) -> None:
-    arguments = (abi.linear_fields(linear), abi.backward_fields(backward))
-    abi.launch(_native.sm90_linear_grad, backward.out.device, *arguments)
+    _launch_product(_native.sm90_linear_grad, linear, abi.backward_fields(backward))
+
+
+def _launch_product(launcher: Callable[..., None], linear: Linear, *request: abi.Fields) -> None:
+    job_counter = linear.hidden.new_zeros(1, dtype=torch.int32)
+    abi.launch(launcher, job_counter.device, abi.linear_fields(linear, job_counter), *request)

@@ -16,9 +16,7 @@ def check_tensor(name: str, tensor: torch.Tensor, dtypes: tuple[torch.dtype, ...
 def check_rows(name: str, tensor: torch.Tensor) -> None:
     check_tensor(name, tensor, FLOATS)
     if tensor.dim() == 0 or tensor.shape[-1] == 0:
-        raise ValueError(
-            f"{name} needs a last dimension that is not empty, but has shape {tuple(tensor.shape)}"
-        )
+        raise ValueError(f"{name} needs a last dimension that is not empty, but has shape {tuple(tensor.shape)}")
 
 
 def check_companion(

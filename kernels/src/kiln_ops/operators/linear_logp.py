@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from kiln_ops.backends import linear_kernels
-from kiln_ops.backends.interface import TILE_COLUMNS, Forward, Linear
+from kiln_ops.backends.interface import TILE_COLUMNS, Forward, Kept, Linear
 from kiln_ops.layout import as_matrix, round_up
 from kiln_ops.operators.arguments import FLOATS, INTEGERS, check_companion, check_rows, scale_for
-from kiln_ops.operators.linear_backward import Gradients, write_gradients
+from kiln_ops.operators.linear_backward import Gradients, differentiate_in_slices, differentiate_kept
 from kiln_ops.operators.logp import empty_results
 
 
@@ -32,9 +32,7 @@ def linear_logp(
     check_rows("weight", weight)
     device = hidden.device
     if weight.dim() != 2 or weight.shape[0] == 0:
-        raise ValueError(
-            f"weight must be [vocabulary, hidden size] and not empty, but is {tuple(weight.shape)}"
-        )
+        raise ValueError(f"weight must be [vocabulary, hidden size] and not empty, but is {tuple(weight.shape)}")
     if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
         dtype = torch.get_autocast_dtype(device.type)
         hidden, weight = hidden.to(dtype), weight.to(dtype)
@@ -56,10 +54,10 @@ def _as_linear(hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | 
 
 def _empty_outputs(
     weight: torch.Tensor, ids: torch.Tensor, keep: bool
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    padded_vocabulary = round_up(weight.shape[0], 64)  # so that every row starts on a cache line
-    kept = weight.new_empty((ids.numel(), padded_vocabulary if keep else 0))
-    return *empty_results(ids), kept
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+    kept_rows = ids.numel() if keep else 0
+    matrix = weight.new_empty((kept_rows, round_up(weight.shape[0], TILE_COLUMNS)))
+    return *empty_results(ids), matrix, weight.new_empty(kept_rows, dtype=torch.float32)
 
 
 @torch.library.custom_op("kiln_ops::linear_logp", mutates_args=())
@@ -72,15 +70,13 @@ def _linear_logp(
     keep: bool,
     scale: float,
     backend: str | None,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
     kernels = linear_kernels(hidden, backend)
-    result, stats, kept = _empty_outputs(weight, ids, keep)
+    result, stats, matrix, factors = _empty_outputs(weight, ids, keep)
     if ids.numel():
-        if kept.shape[1] > weight.shape[0]:
-            kept[:, weight.shape[0] :] = 0
         forward = Forward(ids.long().contiguous(), None, ignore_index, scale, result, stats)
-        kernels.linear_stats(_as_linear(hidden, weight, bias), forward, kept if keep else None)
-    return result, stats, kept
+        kernels.linear_stats(_as_linear(hidden, weight, bias), forward, Kept(matrix, factors) if keep else None)
+    return result, stats, matrix, factors
 
 
 @_linear_logp.register_fake
@@ -100,9 +96,7 @@ def _empty_gradients(
     hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, needed: list[bool], *_rest: object
 ) -> list[torch.Tensor]:
     inputs = zip((hidden, weight, bias), needed, strict=True)
-    return [
-        tensor.new_empty(tensor.shape) for tensor, is_needed in inputs if is_needed and tensor is not None
-    ]
+    return [tensor.new_empty(tensor.shape) for tensor, is_needed in inputs if is_needed and tensor is not None]
 
 
 def _spread(gradients: list[torch.Tensor], needed: list[bool]) -> Gradients:
@@ -119,7 +113,8 @@ def _linear_logp_backward(
     needed: list[bool],
     ids: torch.Tensor,
     stats: torch.Tensor,
-    kept: torch.Tensor,
+    kept_matrix: torch.Tensor,
+    kept_factors: torch.Tensor,
     grad_logp: torch.Tensor,
     scale: float,
     backend: str | None,
@@ -127,14 +122,12 @@ def _linear_logp_backward(
     gradients = _empty_gradients(hidden, weight, bias, needed)
     if ids.numel() == 0:
         return [gradient.zero_() for gradient in gradients]
-    write_gradients(
-        linear_kernels(hidden, backend),
-        _as_linear(hidden, weight, bias),
-        kept if kept.numel() else None,
-        (ids.long().contiguous(), stats.contiguous(), grad_logp.contiguous()),
-        scale,
-        _spread(gradients, needed),
-    )
+    linear, destinations = _as_linear(hidden, weight, bias), _spread(gradients, needed)
+    if kept_matrix.numel():
+        differentiate_kept(linear, Kept(kept_matrix, kept_factors), grad_logp, destinations)
+    else:
+        row_inputs = (ids.long().contiguous(), stats.contiguous(), grad_logp.contiguous())
+        differentiate_in_slices(linear_kernels(hidden, backend), linear, row_inputs, scale, destinations)
     return gradients
 
 
@@ -143,15 +136,12 @@ _linear_logp_backward.register_fake(_empty_gradients)
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
     hidden, weight, ids, bias, _, _, ctx.scale, ctx.backend = inputs
-    _, stats, kept = output
-    ctx.mark_non_differentiable(stats, kept)
+    ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(hidden, weight, bias, ids, stats, kept)
+    ctx.save_for_backward(hidden, weight, bias, ids, *output[1:])
 
 
-def _differentiate(
-    ctx: Any, grad_logp: torch.Tensor | None, *_unused: None
-) -> tuple[torch.Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_logp: torch.Tensor | None, *_unused: None) -> tuple[torch.Tensor | None, ...]:
     if grad_logp is None:
         return (None,) * 8
     hidden, weight, bias, *saved = ctx.saved_tensors

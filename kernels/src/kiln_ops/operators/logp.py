@@ -60,9 +60,7 @@ def logp_backward(
     out = logits.new_empty(logits.shape)
     if ids.numel():
         rows = out.view(-1, out.shape[-1])
-        backward = Backward(
-            ids.long().contiguous(), stats.contiguous(), grad_logp.contiguous(), scale, 0, rows
-        )
+        backward = Backward(ids.long().contiguous(), stats.contiguous(), grad_logp.contiguous(), scale, 0, rows)
         row_kernels("logp", logits, backend).logits_grad(logits, backward)
     return out
 

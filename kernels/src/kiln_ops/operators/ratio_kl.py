@@ -33,9 +33,7 @@ def ratio_kl(
     check_companion("mask", mask, (torch.bool, *INTEGERS), rows, device)
     check_companion("old_logp", old_logp, FLOATS, rows, device)
     scale = scale_for(temperature)
-    ratio, kl, _, _ = _ratio_kl(
-        policy, ref.detach(), ids, mask, old_logp.detach(), ignore_index, scale, backend
-    )
+    ratio, kl, _, _ = _ratio_kl(policy, ref.detach(), ids, mask, old_logp.detach(), ignore_index, scale, backend)
     return ratio, kl
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 import triton
-from kiln_ops.backends.interface import Backward, Forward, Linear, RatioKl
+from kiln_ops.backends.interface import Backward, Forward, Kept, Linear, RatioKl
+from kiln_ops.backends.keeping import differentiate_in_place
 from kiln_ops.backends.triton import linear as linear_kernels
 from kiln_ops.backends.triton import rows as row_kernels
 from kiln_ops.layout import as_rows
@@ -37,14 +38,16 @@ def ratio_kl(terms: RatioKl) -> None:
     launch(row_kernels.ratio_kl, triton.cdiv(count, 128), *terms, count, BLOCK=128)
 
 
-def linear_stats(linear: Linear, forward: Forward, kept_logits: torch.Tensor | None) -> None:
+def linear_stats(linear: Linear, forward: Forward, kept: Kept | None) -> None:
     rows, vocabulary = linear.hidden.shape[0], linear.weight.shape[0]
     tiles = triton.cdiv(vocabulary, _TILE_COLUMNS)
     partials = forward.stats.new_empty((rows, tiles, 2))
-    kept_stride = 0 if kept_logits is None else kept_logits.stride(0)
-    arguments = (forward.ids, forward.scale, forward.stats, partials, kept_logits, kept_stride)
+    logits, stride = (None, 0) if kept is None else (kept.matrix, kept.matrix.stride(0))
+    arguments = (forward.ids, forward.scale, forward.stats, partials, logits, stride)
     _launch_on_tiles(linear_kernels.reduce_tile, linear, *arguments)
     launch(linear_kernels.merge_tiles, rows, partials, tiles, vocabulary, *forward, BLOCK=_MERGE_BLOCK)
+    if kept is not None:
+        differentiate_in_place(logits_grad, kept, vocabulary, forward)
 
 
 def linear_grad(linear: Linear, backward: Backward) -> None:

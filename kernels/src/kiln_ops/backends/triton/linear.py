@@ -56,8 +56,8 @@ def reduce_tile(
     bias: tl.tensor,
     row_count: int,
     vocabulary: int,
-    hidden_stride: int,
-    weight_stride: int,
+    hidden_stride: tl.int64,
+    weight_stride: tl.int64,
     ids: tl.tensor,
     scale: float,
     stats: tl.tensor,
@@ -85,10 +85,7 @@ def reduce_tile(
     columns = (tile * COLUMNS + tl.arange(0, COLUMNS))[None, :]
     inside = rows < row_count
     if kept is not None:
-        padded = tl.where(columns < vocabulary, logits, 0.0)
-        tl.store(
-            kept + rows[:, None] * kept_stride + columns, padded, inside[:, None] & (columns < kept_stride)
-        )
+        tl.store(kept + rows[:, None] * kept_stride + columns, logits, inside[:, None] & (columns < kept_stride))
 
     top = tl.maximum(tl.max(logits, 1), LOWEST)
     partial = partials + 2 * (rows * tl.cdiv(vocabulary, COLUMNS) + tile)
@@ -107,7 +104,7 @@ def merge_tiles(
     vocabulary: int,
     ids: tl.tensor,
     mask: tl.tensor,
-    ignore_index: int,
+    ignore_index: tl.int64,
     scale: float,
     logp: tl.tensor,
     stats: tl.tensor,
@@ -124,9 +121,7 @@ def merge_tiles(
         partial = partials + 2 * (row * tiles + indices)
         maxima, sums = tl.load(partial, indices < tiles, LOWEST), tl.load(partial + 1, indices < tiles, 0)
         new_top = tl.maximum(top, tl.max(maxima))
-        total = total * softmax.weight(top, new_top, scale) + tl.sum(
-            sums * softmax.weight(maxima, new_top, scale)
-        )
+        total = total * softmax.weight(top, new_top, scale) + tl.sum(sums * softmax.weight(maxima, new_top, scale))
         top = new_top
         first += BLOCK
     softmax.write_row(logp + row, stats + 3 * row, top, total, picked, scale, skipped, valid)
@@ -139,21 +134,20 @@ def differentiate_tile(
     bias: tl.tensor,
     row_count: int,
     vocabulary: int,
-    hidden_stride: int,
-    weight_stride: int,
+    hidden_stride: tl.int64,
+    weight_stride: tl.int64,
     ids: tl.tensor,
     stats: tl.tensor,
     grad_logp: tl.tensor,
     scale: float,
     first_column: int,
     out: tl.tensor,
-    out_stride: int,
+    out_stride: tl.int64,
     HIDDEN_SIZE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
-    """Write whole tiles: the rows of `out` have room up to a multiple of COLUMNS."""
     logits, rows, tile = _tile(
         hidden,
         weight,
@@ -169,7 +163,7 @@ def differentiate_tile(
     )
     columns = (tile * COLUMNS + tl.arange(0, COLUMNS))[None, :]
     row = tl.minimum(rows, row_count - 1)[:, None]
-    result = softmax.gradient(
-        logits, columns == tl.load(ids + row) - first_column, row, stats, grad_logp, scale
-    )
-    tl.store(out + rows[:, None] * out_stride + columns, result, rows[:, None] < row_count)
+    result = softmax.gradient(logits, columns == tl.load(ids + row) - first_column, row, stats, grad_logp, scale)
+    # Bounded by the stride, a multiple of 16, so that stores are wide whatever the vocabulary.
+    inside = (rows[:, None] < row_count) & (columns < out_stride)
+    tl.store(out + rows[:, None] * out_stride + columns, result, inside)
