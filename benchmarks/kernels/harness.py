@@ -111,6 +111,22 @@ def report(measurements: Iterable[Result], path: Path | None) -> None:
             flush=True,
         )
     if path is not None:
-        versions = {"torch": torch.__version__, "triton": triton.__version__}
-        document = {"gpu": gpu, "versions": versions, "results": [asdict(result) for result in results]}
-        path.write_text(json.dumps(document, indent=1) + "\n")
+        path.write_text(json.dumps(_document(gpu, results), indent=1) + "\n")
+
+
+def _document(gpu: str, results: Sequence[Result]) -> dict[str, object]:
+    return {
+        "version": 1,
+        "gpu": gpu,
+        "versions": {"torch": torch.__version__, "triton": triton.__version__},
+        "results": [asdict(result) for result in results],
+        "measurements": [
+            {
+                "name": f"{result.operator} {result.shape} {result.mode}",
+                "series": result.implementation,
+                "value": result.milliseconds,
+                "unit": "ms",
+            }
+            for result in results
+        ],
+    }
