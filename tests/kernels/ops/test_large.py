@@ -24,6 +24,8 @@ def test_more_than_two_to_the_31_elements(backend: str) -> None:
     expected.sum().backward()
     exact.assert_values(result[-8:], expected)
     exact.assert_rounded(logits.grad[-8:], last_rows.grad, atol=1e-9)
+    far_apart = slice(None, None, 14199)  # a stride that needs 64 bits
+    assert torch.equal(kiln_ops.logp(logits[far_apart], ids[far_apart], backend=backend), result[far_apart])
 
 
 @pytest.mark.parametrize("backend", KERNEL_BACKENDS)

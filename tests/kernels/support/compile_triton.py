@@ -11,8 +11,6 @@ from unittest import mock
 
 import torch
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, make_backend
-from triton.runtime.jit import create_function_from_signature
 
 import kiln_ops
 import triton
@@ -26,20 +24,18 @@ def target_of(architecture: str) -> GPUTarget:
     return GPUTarget("cuda", int(architecture.replace(".", "")), 32)
 
 
-def compile_launch(
-    target: GPUTarget,
-    found: dict[str, Any],
-    kernel: Any,
-    _programs: int,
-    *arguments: object,
-    **options: object,
-) -> None:
-    backend = make_backend(target)
-    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
-    parsed, signature, constants, attributes = kernel._pack_args(backend, options, *bind(*arguments, **options))
-    compiled = triton.compile(ASTSource(kernel, signature, constants, attributes), target, vars(parsed))
-    assembly = compiled.asm["ptx" if target.backend == "cuda" else "amdgcn"]
+def pretend_to_have(architecture: str) -> None:
+    driver = mock.Mock()
+    driver.get_current_target.return_value = target_of(architecture)
+    driver.get_current_device.return_value = architecture  # Triton keeps its compiled kernels by device
+    triton.runtime.driver.set_active(driver)
+
+
+def compile_launch(found: dict[str, Any], kernel: Any, programs: int, *arguments: object, **options: object) -> None:
+    compiled = kernel.warmup(*arguments, grid=(programs,), **options)
+    assembly = compiled.asm["ptx" if "ptx" in compiled.asm else "amdgcn"]
     found[kernel.__name__] = {
+        "architecture": str(compiled.metadata.target.arch),
         "is_elf": compiled.kernel.startswith(b"\x7fELF"),
         "shared_bytes": compiled.metadata.shared,
         "uses_matrix_cores": any(word in assembly for word in ("mma.sync", "wgmma", "tcgen05", "v_mfma", "v_wmma")),
@@ -56,10 +52,10 @@ def launch_every_kernel() -> None:
 def main() -> None:
     report: dict[str, dict[str, Any]] = {architecture: {} for architecture in sys.argv[1:]}
     for architecture, found in report.items():
-        launch = functools.partial(compile_launch, target_of(architecture), found)
+        pretend_to_have(architecture)
         with (
             mock.patch.object(backends, "explain", return_value=kiln_ops.Choice("triton")),
-            mock.patch.object(triton_backend, "launch", launch),
+            mock.patch.object(triton_backend, "launch", functools.partial(compile_launch, found)),
         ):
             launch_every_kernel()
     print(json.dumps(report))
