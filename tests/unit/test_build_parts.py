@@ -98,7 +98,7 @@ def test_a_killed_compiler_is_not_the_projects_fault(tmp_path, line):
 )
 def test_a_build_tree_is_reused_only_for_python_that_cannot_reach_the_compiler(change, reused):
     entries = dict.fromkeys(["pkg/ops.py", "pkg/version.py", "generate.py", "k.cu"], "1")
-    last = LastBuild("setting", entries, ["pkg/ops.py", "pkg/version.py"], ["pkg/version.py"], "")
+    last = LastBuild("setting", "", entries, ["pkg/ops.py", "pkg/version.py"], ["pkg/version.py"], "")
     source = FileSet(Path(), {name: entry for name, entry in (entries | change).items() if entry})
     assert python_only_changes(last, "setting", source, {"tests/test_new.py"}) == (list(change) if reused else None)
     assert python_only_changes(dataclasses.replace(last, setting="old"), "setting", source, ()) is None

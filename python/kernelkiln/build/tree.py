@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +11,13 @@ from kernelkiln import digest
 from kernelkiln.cache import recall, remove, write_json
 from kernelkiln.project.files import FileSet
 
+_BUILD_SCRIPTS = ("CMakeLists.txt", ".cmake", "pyproject.toml", "setup.py")
+
 
 @dataclass(frozen=True)
 class LastBuild:
     setting: str
+    cmake_setting: str
     entries: dict[str, str]
     # Python files that the wheel holds unchanged, and files that the project's build code opened.
     shipped: list[str]
@@ -22,13 +25,21 @@ class LastBuild:
     metadata: str
 
     @classmethod
-    def of(cls, setting: str, source: FileSet, wheel: Path, read_by_build: list[str]) -> "LastBuild":
+    def of(
+        cls, setting: str, cmake_setting: str, source: FileSet, wheel: Path, read_by_build: list[str]
+    ) -> "LastBuild":
         with zipfile.ZipFile(wheel) as archive:
             names = archive.namelist()
             inside = {(Path(n).name, digest.of_bytes(archive.read(n))) for n in names if n.endswith(".py")}
             metadata = digest.of_bytes(b"".join(archive.read(n) for n in names if n.endswith(".dist-info/METADATA")))
         shipped = [name for name, entry in source.entries.items() if (Path(name).name, entry[4:]) in inside]
-        return cls(setting, source.entries, shipped, read_by_build, metadata)
+        return cls(setting, cmake_setting, source.entries, shipped, read_by_build, metadata)
+
+
+def cmake_setting(toolchain: str, env: Mapping[str, str], source: FileSet) -> str:
+    """All that can have a bearing on CMake's own variables."""
+    scripts = {name: entry for name, entry in source.entries.items() if name.endswith(_BUILD_SCRIPTS)}
+    return digest.of_value([toolchain, dict(env), scripts])
 
 
 def python_only_changes(last: LastBuild, setting: str, source: FileSet, tests: Collection[str]) -> list[str] | None:
@@ -48,13 +59,25 @@ class Tree:
         """Forgets it too, so that a build that dies halfway leaves nothing to trust."""
         state = recall(self.folder / "last.json")
         (self.folder / "last.json").unlink(missing_ok=True)
-        return LastBuild(**state) if isinstance(state, dict) else None
+        try:
+            return LastBuild(**state)
+        except TypeError:
+            return None
 
     def remember(self, build: LastBuild) -> None:
         write_json(self.folder / "last.json", dataclasses.asdict(build))
 
-    def reset(self, source: FileSet) -> FileSet:
+    def reset(self, source: FileSet, *, keep_compilers: bool) -> FileSet:
+        """`keep_compilers` spares CMake the seconds in which it identifies them, and keeps nothing of the project."""
+        build = self.folder / "build"
+        kept = {file: file.read_bytes() for file in build.glob("CMakeFiles/[0-9]*/*.cmake")} if keep_compilers else {}
+        if kept:
+            entries = (build / "CMakeCache.txt").read_bytes().splitlines(keepends=True)
+            kept[build / "CMakeCache.txt"] = b"".join(line for line in entries if line.startswith(b"CMAKE_"))
         remove(self.folder)
+        for file, content in kept.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
         return source.copy_to(self.folder / "src")
 
     def update(self, source: FileSet, changed: list[str]) -> FileSet:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kernelkiln import digest
 from kernelkiln.build import diagnose
-from kernelkiln.build.tree import LastBuild, Tree, python_only_changes
-from kernelkiln.cache import Cache, recall, require_room, write_json
+from kernelkiln.build.tree import LastBuild, Tree, cmake_setting, python_only_changes
+from kernelkiln.cache import Cache, recall, remove, require_room, write_json
 from kernelkiln.errors import InfrastructureError
 from kernelkiln.job import Job, programs_sha256
 from kernelkiln.progress import Progress
@@ -64,10 +64,10 @@ def build(order: Order, place: Place, cache: Cache, progress: Progress, out: Pat
                 f"the build needs {', '.join(place.facts.lacks)}, which this machine lacks. "
                 "Install it, set KILN_PYTHON to another Python, or use `--runtime env`."
             )
-        require_room({cache.area("trees"): _ROOM_TO_COMPILE}, "the build")
         builder = _Builder(order, place, cache, progress, Tree(cache.area("trees") / name), setting, out)
         with progress.step("build", "compiling"):
-            built = builder.repackage() or builder.from_nothing()
+            last = builder.tree.take_last_build()
+            built = builder.repackage(last) or builder.compile(last)
         shelf = _shelf(cache, setting, built.source_sha256)
         shelf.mkdir(exist_ok=True)
         for file in (built.file, "build.log"):
@@ -101,9 +101,8 @@ class _Builder:
     setting: str
     out: Path
 
-    def repackage(self) -> Built | None:
+    def repackage(self, last: LastBuild | None) -> Built | None:
         """After an edit to Python files alone, let the back end reuse what it compiled. It may start no compiler."""
-        last = self.tree.take_last_build()
         changed = last and python_only_changes(last, self.setting, self.order.source, self.order.tests)
         if not last or not changed:
             return None
@@ -116,9 +115,13 @@ class _Builder:
         read = sorted({*last.read_by_build, *now.read_by_build})
         return self._deliver(wheel, source, dataclasses.replace(now, read_by_build=read))
 
-    def from_nothing(self) -> Built:
-        source = self.tree.reset(self.order.source)
+    def compile(self, last: LastBuild | None) -> Built:
+        same_compilers = last is not None and last.cmake_setting == self._cmake_setting(self.order.source)
+        source = self.tree.reset(self.order.source, keep_compilers=same_compilers)
+        require_room({self.tree.folder: _ROOM_TO_COMPILE}, "the build")
         if status := self._run({}):
+            # Nothing in it will be trusted, and it may be what filled the disk.
+            remove(self.tree.folder)
             raise diagnose.explain(self.out / "build.log", status)
         wheel, now = self._result(source)
         return self._deliver(wheel, source, now)
@@ -145,6 +148,9 @@ class _Builder:
             )
             return self.place.run(job).status
 
+    def _cmake_setting(self, source: FileSet) -> str:
+        return cmake_setting(self.place.facts.toolchain_key + programs_sha256(), self.order.env, source)
+
     def _compilers_started(self) -> int:
         record = self.tree.folder / "compiles.txt"
         return len(record.read_text().splitlines()) if record.exists() else 0
@@ -156,7 +162,7 @@ class _Builder:
             # setup.py can exit with 0 before anything is built.
             raise diagnose.explain(self.out / "build.log", 0) from None
         wheel = self.tree.folder / "dist" / Path(result["wheel"]).name
-        return wheel, LastBuild.of(self.setting, source, wheel, result["read_by_build"])
+        return wheel, LastBuild.of(self.setting, self._cmake_setting(source), source, wheel, result["read_by_build"])
 
     def _deliver(self, wheel: Path, source: FileSet, state: LastBuild) -> Built:
         shutil.copyfile(wheel, self.out / wheel.name)

@@ -18,7 +18,7 @@ from kernelkiln.lock.model import LockedImage
 from kernelkiln.progress import Progress
 
 # The keys of the layers that kiln added, by which a later image finds those it can share.
-_LAYERS_LABEL = f"{LABEL}.layers"
+LAYERS_LABEL = f"{LABEL}.layers"
 
 
 def make(engine: Engine, image: LockedImage, cache: Cache, progress: Progress) -> identity.Made:
@@ -54,7 +54,7 @@ def settings(stager: Stager) -> dict[str, Any]:
         LABEL: "image",
         f"{LABEL}.lock": image.sha256,
         identity.INPUTS_LABEL: identity.inputs_sha256(image),
-        _LAYERS_LABEL: " ".join(map(stager.key, layers.plan(image.lock))),
+        LAYERS_LABEL: " ".join(map(stager.key, layers.plan(image.lock))),
         "org.opencontainers.image.title": "kernelkiln image",
         "org.opencontainers.image.description": ", ".join(
             f"{key} {inputs[key]}" for key in ("python", "torch", "cuda", "rocm") if key in inputs
@@ -90,7 +90,7 @@ class _Assembly:
                 for staged in self._counted(staged_layers, len(todo)):
                     steps.append(f"{step_name}-{len(steps)}")
                     keys = " ".join(map(self.stager.key, planned[: len(planned) - len(todo) + len(steps)]))
-                    labels = {LABEL: "unfinished", _LAYERS_LABEL: keys}
+                    labels = {LABEL: "unfinished", LAYERS_LABEL: keys}
                     self.engine.load(self._thin({"Labels": labels}, steps[-1], diff_ids, staged))
                     diff_ids.append(staged.diff_id)
                 self.engine.load(self._thin(settings(self.stager), identity.ref_of(self._image), diff_ids, None))
@@ -135,7 +135,7 @@ class _Assembly:
         wanted, below = [self.stager.key(layer) for layer in planned], len(self._base_ids)
         longest = list(self._base_ids)
         for image in self.engine.own_images():
-            keys = image["Config"]["Labels"].get(_LAYERS_LABEL, "").split()
+            keys = image["Config"]["Labels"].get(LAYERS_LABEL, "").split()
             shared = max(count for count in range(len(keys) + 1) if keys[:count] == wanted[:count])
             chain = image["RootFS"].get("Layers", [])[: below + shared]
             if len(chain) > len(longest) and tuple(chain[:below]) == self._base_ids:

@@ -16,6 +16,7 @@ from kernelkiln.errors import InfrastructureError
 from kernelkiln.job import Job
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.project.requirements import applying
+from kernelkiln.runner.fit import satisfies
 from kernelkiln.runner.plan import Drift
 from kernelkiln.runtime import local
 from kernelkiln.runtime.place import Facts
@@ -61,10 +62,14 @@ def _environment(image: LockedImage) -> dict[str, str]:
 
 
 def _lacks(image: LockedImage, found: dict[str, Any]) -> tuple[str, ...]:
-    have: set[str] = {canonicalize_name(entry.partition("==")[0]) for entry in found["distributions"]}
-    have |= {tool for tool in ("cmake", "ninja") if shutil.which(tool)} | {"wheel"}
-    needed = applying(image.lock.inputs.get("build-requirements", ()), found["python"])
-    lacks = [requirement.name for requirement in needed if requirement.name not in have]
+    pairs = (entry.split("==", 1) for entry in found["distributions"])
+    versions: dict[str, str] = {canonicalize_name(name): version for name, version in pairs}
+    needed = {each.name for each in applying(image.lock.inputs.get("build-requirements", ()), found["python"])}
+    # setuptools builds wheels by itself from 70.1.
+    needed.discard("wheel")
+    if "setuptools" in needed and satisfies(versions.get("setuptools", "70.1"), "<70.1"):
+        needed.add("wheel")
+    lacks = sorted(needed - versions.keys() - {tool for tool in ("cmake", "ninja") if shutil.which(tool)})
     if image.spec.cuda and not found["nvcc"]:
         lacks.append("nvcc")
     if image.spec.rocm and not (found["hipcc"] or os.environ.get("HIPCXX")):

@@ -1,0 +1,73 @@
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from helpers.parts import require, require_root
+from helpers.projects import edit, kiln, receipt, write
+from helpers.servers import wait_until
+
+
+def test_the_image_and_the_wheel_repeat(project, tiny_image):
+    kiln(project, "reproduce", "cpu")
+    report = json.loads((project / "out/cpu/reproduce/report.json").read_text())
+    assert report["images"] == [tiny_image[1]] * 2
+    assert report["wheels"][0] == report["wheels"][1]
+    assert "user" in report["varied"]
+
+
+@pytest.mark.parametrize("value", ["time.time()", "os.getuid()", "len(os.sched_getaffinity(0))"])
+def test_what_a_build_embeds_is_found_by_file_and_section(project, value):
+    if "affinity" in value and len(os.sched_getaffinity(0)) == 1:
+        value = "time.time_ns()"
+    edit(project / "c.c", "static PyMethodDef", "const char stamp[] = STAMP;\nstatic PyMethodDef")
+    edit(project / "setup.py", '["c.c"]', f'["c.c"], define_macros=[("STAMP", \'"%s"\' % {value})]')
+    edit(project / "setup.py", "from setuptools", "import os, time\nfrom setuptools")
+    output = kiln(project, "reproduce", "cpu", "--wheel-only", expect=1).stdout
+    line = next(line for line in output.splitlines() if "tiny/_c.cpython-312" in line)
+    assert ".rodata" in line
+
+
+def test_someone_elses_receipt_must_be_of_this_source_and_wheel(project, tmp_path):
+    kiln(project, "build", "cpu")
+    forged = receipt(project)
+    forged["wheel"]["sha256"] = "0" * 64
+    (tmp_path / "theirs.json").write_text(json.dumps(forged))
+    against = ("reproduce", "cpu", "--wheel-only", "--against", tmp_path / "theirs.json")
+    assert "differs from the receipt's" in kiln(project, *against, expect=1).stdout
+    write(project, {"new.txt": ""})
+    assert "of another source" in kiln(project, *against, expect=2).stderr
+
+
+@pytest.fixture
+def podman(tmp_path_factory):
+    """A Podman service with a store of its own."""
+    require("podman", "runc")
+    require_root()
+    folder = tmp_path_factory.mktemp("podman")
+    limits = '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]\nnetns = "host"\n'
+    write(folder, {"containers.conf": limits})
+    command = ["podman", f"--root={folder}/store", f"--runroot={folder}/run", "--runtime=runc"]
+    command += ["--cgroup-manager=cgroupfs", "--events-backend=file"]
+    env = {**os.environ, "CONTAINERS_CONF": str(folder / "containers.conf")}
+    with subprocess.Popen([*command, "system", "service", "--time=0", f"unix://{folder}/api"], env=env) as service:
+        try:
+            wait_until((folder / "api").exists, "Podman")
+            yield {"DOCKER_HOST": f"unix://{folder}/api"}
+        finally:
+            service.terminate()
+    subprocess.run([*command, "rmi", "--all", "--force"], env=env, capture_output=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_podman_gives_the_same_image_and_wheel(project, podman):
+    kiln(project, "build", "cpu")
+    in_docker = receipt(project)
+    write(project, {"NOTES": "forces a build"})
+    assert "layers to add" in kiln(project, "check", "cpu", "--runtime", "docker", env=podman).stderr
+    in_podman = receipt(project)
+    assert in_podman["build"]["compilers_started"] > 0
+    assert in_podman["image"]["id"] == in_docker["image"]["id"]
+    assert in_podman["wheel"]["sha256"] == in_docker["wheel"]["sha256"]
