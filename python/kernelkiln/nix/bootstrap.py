@@ -41,17 +41,13 @@ def key(image: LockedImage) -> str:
 
 @contextlib.contextmanager
 def made(image: LockedImage, cache: Cache, progress: Progress) -> Iterator[Path]:
-    from rattler import package_streaming
-
     download.fetch(packages(image), image.spec, cache, progress)
     with cache.scratch() as work:
         folder = work / NAME
         for package in packages(image):
             interrupt.check()
             unpacked = work / "package"
-            conda = package.file.endswith(".conda")
-            extract = package_streaming.extract if conda else package_streaming.extract_tar_bz2
-            extract(download.path_of(cache, package), unpacked)
+            _extract(download.path_of(cache, package), unpacked)
             moves = {path: folder / path.relative_to(unpacked) for kept in _KEPT for path in unpacked.glob(kept)}
             glibc = unpacked / SYSROOT.removeprefix("conda/") / "lib64"
             moves |= {path: folder / "lib" / path.name for path in glibc.glob("*.so*")}
@@ -59,6 +55,17 @@ def made(image: LockedImage, cache: Cache, progress: Progress) -> Iterator[Path]
                 _move(path, destination)
             remove(unpacked)
         yield folder
+
+
+def _extract(file: Path, folder: Path) -> None:
+    from rattler import package_streaming
+
+    if file.suffix == ".conda":
+        package_streaming.extract(file, folder)
+    else:
+        # rattler declares two paths here, and takes a stream and text.
+        with file.open("rb") as stream:
+            package_streaming.extract_tar_bz2(stream, str(folder))  # type: ignore[arg-type]
 
 
 def _move(path: Path, destination: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelkiln import interrupt
-from kernelkiln.cache import Cache, replacing, size_text
+from kernelkiln.cache import Cache, replacing, require_room, size_text
 from kernelkiln.errors import BadInput
 from kernelkiln.lock import download
 from kernelkiln.lock.model import LockedImage
@@ -35,6 +35,8 @@ def into_store(matrix: Matrix, image: LockedImage, store: Store, cache: Cache, p
     files = {Fixed(name_for(package.file), package.sha256): package for package in image.lock.packages}
     lacking = store.lacking([first, *files])
     packages = {fixed: files[fixed] for fixed in lacking if fixed != first}
+    needed = download.bytes_to_fetch(list(packages.values()), cache)
+    require_room({cache.area("downloads"): needed}, f"image '{image.name}'")
     download.fetch(list(packages.values()), image.spec, cache, progress)
     if first in lacking:
         with _checked_bootstrap(matrix, image, cache, progress) as folder:
