@@ -4,8 +4,11 @@
 namespace kiln::native {
 
 constexpr int kThreads = 256;
-constexpr int kLoadsInFlight = 2;
-constexpr int kPiece = kThreads * kLoadsInFlight;
+constexpr int kLoadsInFlight = 4;
+constexpr int kBlocksPerSm = 4;
+constexpr int kSteps = 2;
+constexpr int kStep = kThreads * kLoadsInFlight;
+constexpr int kPiece = kSteps * kStep;
 
 template <typename T>
 KILN_DEVICE uint4 gradient_of(const Vector& logits, const RowGradient& gradient) {
@@ -16,7 +19,7 @@ KILN_DEVICE uint4 gradient_of(const Vector& logits, const RowGradient& gradient)
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     logits_grad_kernel(int64_t first_block, Rows logits, Backward backward, int64_t pieces_per_row) {
   using Split = RowSplit<T>;
   const int64_t block = first_block + blockIdx.x;
@@ -30,19 +33,26 @@ __global__ void __launch_bounds__(kThreads)
   auto* out = static_cast<typename T::Bits*>(backward.out) + row * backward.out_stride;
   const int to_line = -reinterpret_cast<uintptr_t>(out) % kLineBytes / sizeof(*out);
   const Split split(in, logits.width, to_line < Split::kPerVector ? to_line + Split::kPerLine : to_line);
-  const int available = split.available(first, kPiece);
+  auto* body = reinterpret_cast<uint4*>(out + split.head) + first;
+  const int count = split.available(first, kPiece);
 
-  Vector vectors[kLoadsInFlight];
-  load_vectors<T, kThreads>(split.aligned + first, split.shift, gradient.is_zero ? 0 : available, vectors);
+  if (gradient.is_zero) {
+    for (int index = threadIdx.x; index < count; index += kThreads) body[index] = make_uint4(0, 0, 0, 0);
+  } else {
+#pragma unroll 1
+    for (int done = 0; done < count; done += kStep) {
+      Vector vectors[kLoadsInFlight];
+      load_vectors<T, kThreads>(split.aligned + first + done, split.shift, count - done, vectors);
 #pragma unroll
-  for (int i = 0; i < kLoadsInFlight; ++i) {
-    const int index = i * kThreads + threadIdx.x;
-    if (index >= available) break;
-    const int64_t column = split.head + (first + index) * Split::kPerVector;
-    *reinterpret_cast<uint4*>(out + column) =
-        gradient.is_zero ? make_uint4(0, 0, 0, 0) : gradient_of<T>(vectors[i], gradient);
-    if (!gradient.is_zero && id >= column && id < column + Split::kPerVector) {
-      asm volatile("" ::: "memory");  // the two stores alias through different types
+      for (int i = 0; i < kLoadsInFlight; ++i) {
+        const int index = done + i * kThreads + threadIdx.x;
+        if (index < count) body[index] = gradient_of<T>(vectors[i], gradient);
+      }
+    }
+    // The thread that wrote the id's vector corrects it, so the two stores stay in order.
+    const int64_t place = id - split.head - first * Split::kPerVector;
+    if (place >= 0 && place < count * Split::kPerVector && place / Split::kPerVector % kThreads == threadIdx.x) {
+      asm volatile("" ::: "memory");  // they alias through different types
       store<T>(out + id, gradient.at_id);
     }
   }

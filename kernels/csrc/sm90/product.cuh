@@ -46,26 +46,33 @@ struct Product {
   int rows;
   int vocabulary;
   int steps;
+  int hidden_box_rows;
   int* job_counter;
   Schedule schedule;
 };
 
 KILN_DEVICE void produce(const Product& product, Pipeline& pipeline) {
+  const int rank = blockIdx.x % 2;
   RingPosition ring;
   for (uint32_t turn = 0;; ++turn) {
-    if (blockIdx.x % 2 == 0) pipeline.queue.claim(turn, product.job_counter);
+    if (rank == 0) pipeline.queue.claim(turn, product.job_counter);
     const int index = pipeline.queue.receive(turn);
     if (index >= product.schedule.jobs) return;
     const Job job = product.schedule[index];
+    // Each block loads one consumer's rows for both. Rows that nobody needs keep whatever they held.
+    const bool loads_rows = job.occupies(rank, product.rows);
+    const int hidden_rows = (loads_rows + job.occupies(rank ^ 1, product.rows)) * product.hidden_box_rows;
 #pragma unroll 1
     for (int step = 0; step < product.steps; ++step, ++ring.count) {
       Stage& stage = pipeline.stages[ring.stage()];
       Barrier& filled = pipeline.filled[ring.stage()];
       pipeline.drained[ring.stage()].wait(ring.parity() ^ 1);
-      filled.arrive_expecting(sizeof(Stage));
-      const int half = blockIdx.x % 2 * kTileRows / 2;
+      filled.arrive_expecting(sizeof(stage.weight) + hidden_rows * sizeof(stage.hidden[0]));
       load_box(stage.weight, product.weight, job.column, step * kBoxColumns, filled);
-      load_box_for_pair(stage.hidden[half], product.hidden, job.row + half, step * kBoxColumns, filled);
+      if (loads_rows) {
+        const int row = rank * kConsumerRows;
+        load_box_for_pair(stage.hidden[row], product.hidden, job.row + row, step * kBoxColumns, filled);
+      }
     }
   }
 }
@@ -137,8 +144,7 @@ KILN_DEVICE void consume(const Product& product, const Epilogue& epilogue, Pipel
     const int index = __shfl_sync(0xffffffffu, pipeline.queue.receive(turn), 0);
     if (index >= product.schedule.jobs) return;
     const Job job = product.schedule[index];
-    if (job.idle_consumer == warpgroup || job.row + consumer.first_row >= product.rows ||
-        job.column >= product.vocabulary) {
+    if (!job.occupies(warpgroup, product.rows) || job.column >= product.vocabulary) {
       consumer.skip_steps(product.steps);
       continue;
     }
@@ -186,13 +192,15 @@ void launch_product(const char* name, const Linear& linear, const Epilogue& epil
   const auto handle = activate(stream);
   int multiprocessors;
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, stream.device), name);
+  const int hidden_box_rows = std::min(linear.rows, kConsumerRows);  // filling rows with zeros is slow
   const Product product{
-      tensor_map(linear.hidden, linear.rows, linear.hidden_size, linear.hidden_stride, kTileRows / 2),
+      tensor_map(linear.hidden, linear.rows, linear.hidden_size, linear.hidden_stride, hidden_box_rows),
       tensor_map(linear.weight, linear.vocabulary, linear.hidden_size, linear.weight_stride, kTileColumns),
       linear.bias,
       linear.rows,
       linear.vocabulary,
       ceil_div(linear.hidden_size, kBoxColumns),
+      hidden_box_rows,
       linear.job_counter,
       Schedule(linear, multiprocessors / 2)};
 

@@ -15,6 +15,10 @@ struct Job {
   int row;
   int column;
   int idle_consumer;  // or -1
+
+  KILN_DEVICE bool occupies(int consumer, int rows) const {
+    return consumer != idle_consumer && row + consumer * kConsumerRows < rows;
+  }
 };
 
 // A band of rows, small enough to stay in L2, crosses the whole vocabulary before the next begins.
