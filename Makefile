@@ -13,20 +13,34 @@ quote = '$(subst ','\'',$(1))'
 FILE = -f $(call quote,$(MATRIX))
 WHERE = $(FILE) $(if $(RUNTIME),--runtime $(call quote,$(RUNTIME)))
 IT = $(call quote,$*) $(WHERE)
+NAMED = $(foreach name,$(TARGETS),$(call quote,$(name)))
 INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help validate list lock clean test lint pins always
+.PHONY: help validate list lock clean publish release ci report test lint pins always
 .SUFFIXES:
 
 help:
 	@echo 'make check-TARGET      build it and run its CPU suites'
 	@echo 'make test-TARGET       the same, then its GPU suites'
 	@echo 'make build-TARGET, bundle-TARGET, bench-TARGET, shell-TARGET, reproduce-TARGET, nix-TARGET, image-IMAGE'
-	@echo 'make list, validate, lock, clean'
+	@echo 'make list, validate, lock, ci, report, clean'
+	@echo 'make publish REGISTRY=R [TARGETS="A B"], release TARGETS="A B"'
 	@echo "make test, lint        kiln's own checks"
 
 validate list lock: $(SETUP)
 	$(KILN) $@ $(FILE)
+
+ci: $(SETUP)
+	$(KILN) ci $(FILE) $(ARGS)
+
+report: $(SETUP)
+	$(KILN) report $(FILE) $(ARGS)
+
+publish: $(SETUP)
+	$(KILN) publish $(FILE) $(if $(REGISTRY),--registry $(call quote,$(REGISTRY))) $(NAMED) $(ARGS)
+
+release: $(SETUP)
+	$(KILN) release $(FILE) $(NAMED) $(ARGS)
 
 clean: $(SETUP)
 	$(KILN) clean

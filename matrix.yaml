@@ -29,52 +29,70 @@ images:
 targets:
   cpu:
     image: cpu
-    suites: [dispatch, reference]
+    suites: [dispatch, reference, triton]
   cuda:
     image: cuda12.8
     arch: ["8.0", "8.6", "8.9", "9.0+PTX"]
     gpu: {count: 1}
-    suites: [dispatch, reference, ops]
+    suites: [dispatch, reference, triton, ops]
+    tiers: [label, nightly, manual]
   cuda-sm90: &sm90
     image: cuda12.8
     arch: ["9.0a"]
     force-sm90: true
-    instructions: {"9.0a": [UBLKCP]}
+    instructions: {"9.0a": [UBLKCP, UTMALDG, HGMMA]}
     gpu: {arch: "9.0", count: 1}
-    suites: [dispatch, reference, ops, sm90]
+    suites: [dispatch, reference, triton, ops, sm90]
     benchmarks: [logp, ratio-kl, linear-logp]
+    tiers: [label, merge-queue, nightly, manual]
   cuda-nvidia:
     <<: *sm90
     image: nvidia12.8
     benchmarks: []
+    tiers: [weekly, manual]
   rocm:
     image: rocm7.2
     arch: &amd [gfx90a, gfx942, gfx950, gfx1100]
     gpu: {count: 1}
     without-gpu: rocm-lite
-    suites: [dispatch, reference, ops]
+    suites: [dispatch, reference, triton, ops]
+    tiers: [weekly, manual]
   rocm-lite:
     image: rocm-lite
     arch: *amd
-    suites: [dispatch, reference]
+    suites: [dispatch, reference, triton]
 
 suites:
   dispatch:
     paths: [tests/kernels/test_dispatch.py]
     files: &support [tests/kernels/support]
+    min-passed: 70
   reference:
     paths: [tests/kernels/test_reference.py]
     files: *support
+    min-passed: 200
+  triton:
+    paths: [tests/kernels/triton]
+    files: *support
+    min-passed: 60
   ops:
     paths: [tests/kernels/ops]
     files: *support
     gpu: true
+    min-passed: 450
   sm90:
     paths: [tests/kernels/sm90]
     files: *support
     gpu: true
+    min-passed: 40
 
 benchmarks:
   logp: {script: benchmarks/kernels/bench_logp.py, files: &harness [benchmarks/kernels]}
   ratio-kl: {script: benchmarks/kernels/bench_ratio_kl.py, files: *harness}
   linear-logp: {script: benchmarks/kernels/bench_linear_logp.py, files: *harness}
+
+ci:
+  install: [-r, requirements/tool.txt, .]
+  lint: [make lint]
+  release: [cpu, cuda]
+  pypi: [cuda]

@@ -51,7 +51,7 @@ class Request:
 
 def rules_sha256(matrix: Matrix, name: str) -> str:
     """Of all in the matrix that decides a target's verdict."""
-    target = matrix.targets[name].model_dump(mode="json", exclude={"benchmarks", "ci"})
+    target = matrix.targets[name].model_dump(mode="json", exclude={"benchmarks", "tiers", "runner", "variant"})
     suites = (suite.model_dump(mode="json") for suite in matrix.suites_of(name).values())
     return digest.of_value([matrix.modules_of(name), target, *suites])
 
@@ -136,9 +136,7 @@ class TargetRun:
         found = audit(wheel, self.matrix.targets[self.name], self.matrix.modules_of(self.name), place, self.cache)
         described = {"arch": found.arch, "kernels": found.kernels, "instructions": found.instructions}
         tests = suite_files.without_packages(tests, wheel)
-        self.receipt = self.receipt.but(
-            wheel=self.receipt.wheel.model_copy(update=described), tests=Hashed(sha256=tests.sha256)
-        )
+        self.receipt = self.receipt.but(wheel=self.receipt.wheel.model_copy(update=described))
         where: Where = "builder" if place.facts.runtime == "host" else "locked"
         self._load(place, wheel, found, where)
         if self.request.command == "build":

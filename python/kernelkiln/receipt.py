@@ -1,6 +1,9 @@
 """Receipts: what a run did, on what, and how it ended."""
 
+import fnmatch
 import json
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +19,7 @@ from kernelkiln.runner.verdict import Verdict
 
 FORMAT_VERSION = 1
 KEPT, MEASURED = ".receipts", ".benchmarks"
-_PROOF: dict[str, int] = {"built": 1, "incomplete": 2, "checked": 2, "passed": 3}
+_PROOF: dict[str, int] = {"built": 1, "incomplete": 1, "checked": 2, "passed": 3}
 
 
 class Part(BaseModel):
@@ -98,6 +101,10 @@ class Receipt(Part):
     versions: dict[str, str] = {}
     seconds: dict[str, float] = {}
 
+    @property
+    def inputs(self) -> dict[str, str | None]:
+        return {name: getattr(self, name).sha256 for name in ("source", "lock", "tests", "rules")}
+
     def but(self, **changes: Any) -> "Receipt":
         return self.model_copy(update=changes)
 
@@ -119,6 +126,23 @@ def read(path: Path) -> Receipt:
         raise BadInput(f"cannot read the receipt {path}: {error}") from error
 
 
+def files_in(paths: Iterable[Path]) -> list[Path]:
+    """The files named, and the receipts anywhere below the folders named."""
+    found: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise BadInput(f"{path} does not exist. Name a receipt, or a folder that holds some.")
+        if not path.is_dir():
+            found.append(path)
+        for parent, folders, names in os.walk(path):
+            folders[:] = sorted(name for name in folders if not name.startswith(".") or name in (KEPT, MEASURED))
+            filed = not {KEPT, MEASURED}.isdisjoint(Path(parent).absolute().parts[-2:])
+            found += [
+                Path(parent, name) for name in sorted(fnmatch.filter(names, "*.json" if filed else "receipt.json"))
+            ]
+    return found
+
+
 def keep(out_dir: Path, receipt: Receipt) -> None:
     """File a receipt by its inputs and kind of GPU, unless a stronger proof of the same is there."""
     if receipt.command == "bench":
@@ -129,8 +153,7 @@ def keep(out_dir: Path, receipt: Receipt) -> None:
         return
     if receipt.pytest_args or receipt.verdict == "error" or not receipt.source.sha256:
         return
-    inputs = [each.sha256 for each in (receipt.source, receipt.lock, receipt.tests, receipt.rules)]
-    key = digest.of_value([*inputs, receipt.runtime, bool(receipt.drift)])[:16]
+    key = digest.of_value([*receipt.inputs.values(), receipt.runtime, bool(receipt.drift)])[:16]
     kind = "+".join(f"{gpu['vendor']}-{gpu['arch']}" for gpu in receipt.gpus) or "cpu"
     path = (
         out_dir / KEPT / receipt.target / f"{key}-{''.join(c if c.isalnum() or c in '.+' else '-' for c in kind)}.json"

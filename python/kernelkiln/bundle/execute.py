@@ -35,17 +35,21 @@ def execute(
         try:
             outcome = place.run(job)
         finally:
-            for file in (work / "results").glob("*"):
-                if (
-                    (file.suffix in (".log", ".xml") or file.match("bench-*.json"))
-                    and file.is_file()
-                    and not file.is_symlink()
-                ):
+            results = _plain_files(work / "results")
+            for file in results:
+                if file.suffix in (".log", ".xml") or file.match("bench-*.json"):
                     shutil.copyfile(file, out / file.name)
         if outcome.status == BadInput.exit_code:
             raise BadInput(outcome.tail)
         file = work / "results" / "receipt.json"
-        receipt = receipts.read(file) if file.exists() else None
+        receipt = receipts.read(file) if file in results else None
     if not receipt or outcome.status != EXIT_CODES[receipt.verdict]:
         raise InfrastructureError(f"the runner ended with status {outcome.status} and no verdict:\n{outcome.tail}")
     return receipt
+
+
+def _plain_files(folder: Path) -> list[Path]:
+    """A bundle may be a stranger's, and a link that it leaves would lead to this machine's files."""
+    return (
+        [] if folder.is_symlink() else [file for file in folder.glob("*") if file.is_file() and not file.is_symlink()]
+    )

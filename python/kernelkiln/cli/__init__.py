@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from kernelkiln.cli import describe, images, nix, runs, upkeep  # noqa: F401  (they register their commands)
+from kernelkiln.cli import delivery, describe, images, nix, runs, upkeep  # noqa: F401  (they register their commands)
 from kernelkiln.cli.app import Shared, app
 from kernelkiln.errors import KilnError, from_os_error
 from kernelkiln.progress import say

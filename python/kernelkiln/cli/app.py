@@ -54,8 +54,12 @@ def options(
         raise BadInput(f"`kiln {context.invoked_subcommand}` takes nothing after `--`.")
 
 
+def matrix_file(context: typer.Context, file: Path | None) -> Path:
+    return file or context.obj.file or Path("matrix.yaml")
+
+
 def load(context: typer.Context, file: Path | None) -> matrix.Matrix:
-    loaded = matrix.load(file or context.obj.file or Path("matrix.yaml"))
+    loaded = matrix.load(matrix_file(context, file))
     for warning in loaded.warnings:
         say(warning)
     return loaded

@@ -6,7 +6,7 @@ import typer
 
 from kernelkiln import runtime as runtimes
 from kernelkiln.cache import Cache
-from kernelkiln.cli.app import FileOption, RuntimeOption, app, choose, load
+from kernelkiln.cli.app import FileOption, RuntimeOption, app, choose, load, matrix_file
 from kernelkiln.errors import BadInput
 from kernelkiln.matrix import require_files
 from kernelkiln.matrix.variables import target_variables
@@ -21,13 +21,19 @@ def lock(
     file: FileOption = None,
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if a lock is stale.")] = False,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Take the newest versions that fit.")] = False,
+    pin: Annotated[bool, typer.Option("--pin", help="First write each bare base's digest into the matrix.")] = False,
 ) -> None:
     """Pin every package of each image in images/IMAGE.lock.json."""
+    if check and (upgrade or pin):
+        raise BadInput(f"--check writes nothing, and --{'pin' if pin else 'upgrade'} writes. Give one of them.")
+    if pin:
+        from kernelkiln.publish import pin as pinning
+
+        for name, base in pinning.pin(matrix_file(context, file), (images or ["*"]) if upgrade else ()).items():
+            print(f"{name}: pinned {base}")
     matrix = load(context, file)
     names = matrix.select("image", images or ["*"])
     require_files(matrix, ())
-    if check and upgrade:
-        raise BadInput("--check writes nothing, and --upgrade writes. Give one of them.")
     if check:
         print(f"up to date: {', '.join(locked_images(matrix, names))}")
         return

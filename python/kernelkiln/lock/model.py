@@ -63,6 +63,8 @@ class LockedImage:
     spec: Image
     lock: Lock
     root: Path
+    # Where the matrix says that it is published.
+    registry: str | None = None
 
     @property
     def sha256(self) -> str:
@@ -138,4 +140,4 @@ def fresh(matrix: Matrix, name: str) -> LockedImage:
     lock = read(path)
     if changed := changed_inputs(lock, inputs_of(matrix, name)):
         raise BadInput(f"{path} is stale: {', '.join(changed)} changed. Run `kiln lock {name}`.")
-    return LockedImage(name, matrix.images[name], lock, matrix.root)
+    return LockedImage(name, matrix.images[name], lock, matrix.root, matrix.registry)

@@ -25,6 +25,10 @@ def check(matrix: Matrix, declared: Mapping[str, Set[str]]) -> Iterator[Problem]
         if target.image in matrix.images:
             yield from _archs((*where, "arch"), target, matrix.images[target.image])
             yield from _gpu((*where, "gpu"), target, matrix)
+    for key, names in (("release", matrix.ci.release), ("pypi", matrix.ci.pypi)):
+        for index, name in enumerate(names or ()):
+            if name not in declared["targets"]:
+                yield Problem(("ci", key, index), f"there is no target '{name}'. {suggest(name, declared['targets'])}")
 
 
 def _image(where: Location, image: Image) -> Iterator[Problem]:
@@ -174,6 +178,9 @@ def _gpu(where: Location, target: Target, matrix: Matrix) -> Iterator[Problem]:
             where,
             f"this target needs a GPU, and image '{target.image}' has no `cuda` or `rocm`. Use another.",
         )
+    if (target.tiers or target.runner) and not _needs_gpu(target, matrix):
+        key = (*where[:-1], "tiers" if target.tiers else "runner")
+        yield Problem(key, "this is for GPU jobs, and the target needs no GPU. Remove it.", warning=True)
     gpu = target.gpu.arch if target.gpu else None
     if gpu and target.arch and not any(arch.runs_on(gpu) for arch in target.arch):
         listed = ", ".join(map(str, target.arch))

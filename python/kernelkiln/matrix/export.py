@@ -12,12 +12,18 @@ def as_json(matrix: Matrix) -> dict[str, Any]:
 
     def target(name: str) -> dict[str, Any]:
         entry, gpu = matrix.targets[name], matrix.gpu_of(name)
-        effective = {"gpu": gpu and dump(gpu), "modules": list(matrix.modules_of(name))}
+        effective = {
+            "gpu": gpu and dump(gpu),
+            "modules": list(matrix.modules_of(name)),
+            "variant": matrix.variant_of(name),
+        }
         return dump(entry) | effective | {"variables": target_variables(entry)}
 
     return {
         "version": FORMAT_VERSION,
         "project": dump(matrix.project),
+        "registry": matrix.registry,
+        "ci": dump(matrix.ci),
         "images": {name: dump(image) for name, image in matrix.images.items()},
         "targets": {name: target(name) for name in matrix.targets},
         "suites": {name: dump(suite) for name, suite in matrix.suites.items()},

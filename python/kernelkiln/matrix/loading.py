@@ -11,7 +11,19 @@ from pydantic_core import ErrorDetails
 from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import checks, paths, values
 from kernelkiln.matrix.document import Document, Location, Problem, read
-from kernelkiln.matrix.model import FORMAT_VERSION, Benchmark, Entry, Gpu, Image, Matrix, Project, Suite, Target
+from kernelkiln.matrix.model import (
+    FORMAT_VERSION,
+    Benchmark,
+    Ci,
+    Entry,
+    Gpu,
+    Image,
+    Matrix,
+    Project,
+    Suite,
+    Target,
+    Top,
+)
 from kernelkiln.matrix.variables import ARCH_VARIABLES
 from kernelkiln.runner import arch
 
@@ -43,6 +55,8 @@ def load(path: Path) -> Matrix:
         targets=_section(document, Target, "targets", top["targets"]),
         suites=_section(document, Suite, "suites", top["suites"]),
         benchmarks=_section(document, Benchmark, "benchmarks", top["benchmarks"]),
+        registry=(_entry(document, Top, (), {"registry": top.get("registry")}) or Top()).registry,
+        ci=_entry(document, Ci, ("ci",), top.get("ci") or {}) or Ci(),
     )
     document.problems += checks.check(matrix, {name: top[name].keys() for name in SECTIONS})
     document.problems += paths.missing(matrix, matrix.images, matrix.suites, matrix.benchmarks)
@@ -76,7 +90,7 @@ def _top_level(document: Document) -> dict[str, Any]:
     elif version != str(FORMAT_VERSION):
         message = f"this kiln reads version {FORMAT_VERSION}, not {version}. Correct it or upgrade kiln."
         document.problems.append(Problem(("version",), message))
-    known = ("version", "project", *SECTIONS)
+    known = ("version", "project", "registry", "ci", *SECTIONS)
     for key in top:
         if key not in known and not key.startswith("x-"):
             document.problems.append(Problem((key,), f"unknown key '{key}'. {suggest(key, known)}"))

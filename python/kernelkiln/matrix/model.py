@@ -12,6 +12,7 @@ from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import values as v
 
 FORMAT_VERSION = 1
+Tier = Literal["label", "merge-queue", "nightly", "weekly", "manual"]
 
 
 class Entry(BaseModel):
@@ -23,6 +24,23 @@ class Entry(BaseModel):
 class Project(Entry):
     path: v.Text = "."
     modules: Annotated[tuple[v.Module, ...], v.Many] = ()
+    # Of a released wheel, in MiB.
+    size_limit: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 100
+
+
+class Ci(Entry):
+    forges: Annotated[tuple[Literal["github", "gitlab"], ...], v.Many] = ("github", "gitlab")
+    branch: v.Branch = "main"
+    # pip's arguments to install kiln. By default, the version that wrote the workflows.
+    install: Annotated[tuple[v.ScriptText, ...], v.Many] = ()
+    lint: Annotated[tuple[v.ScriptText, ...], v.Many] = ()
+    runner: v.HostedRunner = "ubuntu-24.04"
+    label: v.Label = "gpu"
+    max_parallel: Annotated[int, Field(ge=1)] = 2
+    # The minutes that a merge waits for a GPU runner.
+    gpu_wait: Annotated[int, Field(ge=1, le=300)] = 20
+    release: Annotated[tuple[str, ...] | None, v.Many] = None
+    pypi: Annotated[tuple[str, ...] | None, v.Many] = None
 
 
 class Image(Entry):
@@ -70,6 +88,10 @@ class Target(Entry):
     modules: Annotated[tuple[v.Module, ...] | None, v.Many] = None
     allowed_skips: Annotated[tuple[v.Pattern, ...], v.Many] = ()
     benchmarks: Annotated[tuple[str, ...], v.Many] = ()
+    # When CI runs the GPU suites, and the labels of the runner that it asks for.
+    tiers: Annotated[tuple[Tier, ...] | None, v.Many] = None
+    runner: Annotated[tuple[v.Label, ...], v.Many] = ()
+    variant: v.Name | None = None
 
 
 class Suite(Entry):
@@ -93,6 +115,10 @@ class Benchmark(Entry):
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.05
 
 
+class Top(Entry):
+    registry: v.Registry | None = None
+
+
 @dataclass(frozen=True)
 class Matrix:
     file: Path
@@ -101,6 +127,8 @@ class Matrix:
     targets: dict[str, Target]
     suites: dict[str, Suite]
     benchmarks: dict[str, Benchmark] = field(default_factory=dict)
+    registry: str | None = None
+    ci: Ci = field(default_factory=Ci)
     warnings: tuple[str, ...] = ()
 
     @property
@@ -137,6 +165,13 @@ class Matrix:
         """The declared GPU. A GPU suite implies one."""
         needed = any(suite.gpu for suite in self.suites_of(target).values())
         return self.targets[target].gpu or (Gpu() if needed else None)
+
+    def variant_of(self, target: str) -> str:
+        """The folder of the index that holds its wheel, named as PyTorch names its own."""
+        image = self.image_of(target)
+        release = (image.cuda or image.rocm or "").split(".")[:2]
+        usual = f"cu{''.join(release)}" if image.cuda else f"rocm{'.'.join(release)}" if image.rocm else "cpu"
+        return self.targets[target].variant or usual
 
     def select(self, kind: Literal["target", "image"], patterns: Sequence[str]) -> list[str]:
         """The names that match names or globs, in order and once each."""

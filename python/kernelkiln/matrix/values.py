@@ -64,8 +64,15 @@ def _pattern(text: str) -> str:
 def _base(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.:/-]*@sha256:[0-9a-f]{64}", text):
         raise ValueError(
-            f"{text!r} has no digest, and a tag can move. Write NAME:TAG@sha256:DIGEST, with all 64 digits."
+            f"{text!r} has no digest, and a tag can move. Write NAME:TAG@sha256:DIGEST, with all 64 digits, "
+            "or run `kiln lock --pin`."
         )
+    return text
+
+
+def _hosted(text: str) -> str:
+    if text.lower() == "self-hosted":
+        raise ValueError("pull requests run here, so this may not be your own machine. Name a hosted runner.")
     return text
 
 
@@ -92,6 +99,14 @@ CondaSpec = Annotated[
     str,
     _shaped(r"[A-Za-z0-9_][\w.-]*([ =<>!~][\w.*=<>!~,|+ ]*)?", "a conda-forge package. Write it like cutlass=3.9"),
 ]
+_HOST = r"(localhost(:[0-9]+)?|[a-z0-9-]+((\.[a-z0-9-]+)+(:[0-9]+)?|:[0-9]+)|\[[0-9a-f:]+\](:[0-9]+)?)"
+REGISTRY = _HOST + r"(/[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*)*"
+REGISTRY_CURE = "a registry. Write HOST[:PORT][/PATH] in lower case, with no scheme and no tag"
+Registry = Annotated[str, _shaped(REGISTRY, REGISTRY_CURE)]
+Branch = Annotated[str, _shaped(r"[A-Za-z0-9_][A-Za-z0-9._/-]*", "a branch. Use letters, digits and '._/-'")]
+Label = Annotated[str, _shaped(r"[A-Za-z0-9][A-Za-z0-9 ._:-]*", "a label. Use letters, digits, spaces and '._:-'")]
+HostedRunner = Annotated[Name, AfterValidator(_hosted)]
+ScriptText = Annotated[str, _shaped(r"(?!.*\$\{\{)[^\x00-\x1f]+", "one line with no ${{ }}. Put it in a script")]
 Base = Annotated[str, AfterValidator(_base)]
 InnerPath = Annotated[Text, AfterValidator(_inside_folder)]
 PipRequirement = Annotated[str, AfterValidator(_requirement)]

@@ -38,9 +38,11 @@ def prepare(image: LockedImage, cache: Cache, progress: Progress) -> DockerPlace
     made = identity.find(engine, image)
     if not made:
         from kernelkiln.image import assemble
+        from kernelkiln.publish.pull import pull
 
         with cache.lock(f"image-{image.sha256}", lambda: progress.note("waiting for another run to make the image")):
-            made = identity.find(engine, image) or assemble.make(engine, image, cache, progress)
+            made = identity.find(engine, image) or pull(engine, image, progress)
+            made = made or assemble.make(engine, image, cache, progress)
     caveat = f"the RUN steps of {image.spec.dockerfile} are not locked"
     facts = Facts(
         runtime="docker",

@@ -1,0 +1,27 @@
+# Written by `kiln ci` from matrix.yaml. Edit that, not this.
+name: kiln manual
+on:
+  workflow_dispatch: {}
+permissions: {}
+jobs:
+  check:
+    permissions:
+      contents: read
+    uses: ./.github/workflows/kiln-check.yml # zizmor: ignore[self-repository]
+    with:
+      targets: '["cuda", "cuda-sm90", "cuda-nvidia", "rocm"]'
+  gpu:
+    needs: check
+    if: ${{ !cancelled() && vars.KILN_GPU != 'off' }}
+    permissions:
+      contents: read
+      actions: read
+    uses: ./.github/workflows/kiln-gpu.yml # zizmor: ignore[self-repository]
+    with:
+      targets: |
+        [
+          {"target": "cuda", "runner": ["self-hosted", "nvidia"]},
+          {"target": "cuda-sm90", "runner": ["self-hosted", "nvidia-9.0"]},
+          {"target": "cuda-nvidia", "runner": ["self-hosted", "nvidia-9.0"]},
+          {"target": "rocm", "runner": ["self-hosted", "amd"]}
+        ]

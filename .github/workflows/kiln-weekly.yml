@@ -1,0 +1,26 @@
+# Written by `kiln ci` from matrix.yaml. Edit that, not this.
+name: kiln weekly
+on:
+  schedule:
+    - cron: "43 4 * * 0"
+permissions: {}
+jobs:
+  check:
+    permissions:
+      contents: read
+    uses: ./.github/workflows/kiln-check.yml # zizmor: ignore[self-repository]
+    with:
+      targets: '["cuda-nvidia", "rocm"]'
+  gpu:
+    needs: check
+    if: ${{ !cancelled() && vars.KILN_GPU != 'off' }}
+    permissions:
+      contents: read
+      actions: read
+    uses: ./.github/workflows/kiln-gpu.yml # zizmor: ignore[self-repository]
+    with:
+      targets: |
+        [
+          {"target": "cuda-nvidia", "runner": ["self-hosted", "nvidia-9.0"]},
+          {"target": "rocm", "runner": ["self-hosted", "amd"]}
+        ]

@@ -1,0 +1,218 @@
+# Written by `kiln ci` from matrix.yaml. Edit that, not this.
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == "main"
+    - if: $CI_COMMIT_TAG
+    - if: $CI_PIPELINE_SOURCE == "web"
+stages: [check, gpu, deliver]
+.python:
+  image: python:3.12
+  before_script:
+    - python -m pip install --quiet -r requirements/tool.txt .
+.engine:
+  extends: .python
+  services: ['docker:dind']
+  variables:
+    DOCKER_HOST: tcp://docker:2375
+    DOCKER_TLS_CERTDIR: ''
+    KILN_CACHE: $CI_PROJECT_DIR/out/.cache
+  timeout: "3h"
+.check:
+  extends: .engine
+  stage: check
+  cache:
+    key: kiln-$TARGET-$CI_COMMIT_TAG
+    paths: [out/.cache/ccache]
+  script:
+    - kiln bundle "$TARGET" --runtime docker
+    - kiln check "$TARGET" --runtime docker
+  artifacts:
+    when: always
+    paths: [out/$TARGET]
+    reports:
+      junit: out/$TARGET/junit-*.xml
+.gpu:
+  stage: gpu
+  timeout: "2h"
+  before_script:
+    - git fetch --quiet origin main && git checkout --quiet --force FETCH_HEAD
+    - python3 -m venv out/.tool && . out/.tool/bin/activate
+    - python -m pip install --quiet -r requirements/tool.txt .
+  script:
+    - kiln "$COMMAND" "$TARGET" --runtime docker --bundle out/"$TARGET/$TARGET.pyz" || status=$?
+    - rm out/"$TARGET/$TARGET.pyz" && cp -r out/"$TARGET" out/"$COMMAND-$TARGET"
+    - exit "${status:-0}"
+  artifacts:
+    when: always
+    paths: [out/$COMMAND-$TARGET]
+    reports:
+      junit: out/$TARGET/junit-*.xml
+lint:
+  extends: .python
+  stage: check
+  script:
+    - kiln validate
+    - kiln lock --check
+    - kiln ci --check
+    - make lint
+check cpu:
+  extends: .check
+  variables:
+    TARGET: cpu
+check cuda:
+  extends: .check
+  variables:
+    TARGET: cuda
+check cuda-sm90:
+  extends: .check
+  variables:
+    TARGET: cuda-sm90
+check cuda-nvidia:
+  extends: .check
+  variables:
+    TARGET: cuda-nvidia
+check rocm:
+  extends: .check
+  variables:
+    TARGET: rocm
+check rocm-lite:
+  extends: .check
+  variables:
+    TARGET: rocm-lite
+test cuda:
+  extends: .gpu
+  needs: [check cuda]
+  tags: [nvidia]
+  resource_group: gpu-0
+  variables:
+    COMMAND: test
+    TARGET: cuda
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_MERGE_REQUEST_LABELS =~ /(^|,)gpu(,|$)/ && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_PROJECT_ID
+      when: manual
+      allow_failure: true
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER != "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
+    - if: $CI_COMMIT_TAG || $CI_PIPELINE_SOURCE == "web"
+test cuda-sm90:
+  extends: .gpu
+  needs: [check cuda-sm90]
+  tags: [nvidia-9.0]
+  resource_group: gpu-1
+  variables:
+    COMMAND: test
+    TARGET: cuda-sm90
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_MERGE_REQUEST_EVENT_TYPE == "merge_train" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_PROJECT_ID
+    - if: $CI_MERGE_REQUEST_LABELS =~ /(^|,)gpu(,|$)/ && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_PROJECT_ID
+      when: manual
+      allow_failure: true
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER != "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
+test cuda-nvidia:
+  extends: .gpu
+  needs: [check cuda-nvidia]
+  tags: [nvidia-9.0]
+  resource_group: gpu-0
+  variables:
+    COMMAND: test
+    TARGET: cuda-nvidia
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
+test rocm:
+  extends: .gpu
+  needs: [check rocm]
+  tags: [amd]
+  resource_group: gpu-1
+  variables:
+    COMMAND: test
+    TARGET: rocm
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
+bench cuda-sm90:
+  extends: .gpu
+  needs: [check cuda-sm90]
+  tags: [nvidia-9.0]
+  resource_group: gpu-0
+  variables:
+    COMMAND: bench
+    TARGET: cuda-sm90
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER != "weekly"
+reproduce:
+  extends: .engine
+  stage: deliver
+  dependencies: []
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER != "weekly"
+  parallel:
+    matrix:
+      - TARGET: [cpu, cuda, cuda-sm90, cuda-nvidia, rocm, rocm-lite]
+  script:
+    - kiln reproduce "$TARGET" --runtime docker
+publish:
+  extends: .engine
+  stage: deliver
+  dependencies: []
+  rules:
+    - if: $CI_COMMIT_BRANCH == "main" && $CI_PIPELINE_SOURCE == "push" && ($KILN_REGISTRY || $CI_REGISTRY_IMAGE)
+  parallel:
+    matrix:
+      - TARGET: [cpu, cuda, cuda-nvidia, rocm, rocm-lite]
+  script:
+    - export KILN_REGISTRY="${KILN_REGISTRY:-$CI_REGISTRY_IMAGE}" DOCKER_CONFIG="$(mktemp -d)"
+    - login="${KILN_REGISTRY_USER:-$CI_REGISTRY_USER}:${KILN_REGISTRY_PASSWORD:-$CI_REGISTRY_PASSWORD}"
+    - printf '{"auths":{"%s":{"auth":"%s"}}}' "${KILN_REGISTRY%%/*}" "$(printf %s "$login" | base64 -w0)" > "$DOCKER_CONFIG/config.json"
+    - kiln check "$TARGET" --runtime docker
+    - kiln publish "$TARGET"
+report:
+  extends: .python
+  stage: deliver
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+      when: always
+  cache:
+    key: kiln-figures
+    paths: [out/figures]
+  script:
+    - mkdir -p out/figures
+    - for run in out/bench-*; do [ ! -d "$run" ] || cp -rT "$run" out/"figures/$CI_PIPELINE_ID-${run##*/}"; done
+    - kiln report --html out/report.html
+  artifacts:
+    paths: [out/report.html, out/figures]
+gather:
+  extends: .python
+  stage: deliver
+  rules:
+    - if: $CI_COMMIT_TAG || $CI_PIPELINE_SOURCE == "web"
+  script:
+    - kiln release cpu cuda --pypi cuda --tag="${CI_COMMIT_TAG:-}"
+  artifacts:
+    paths: [dist]
+pypi:
+  image: python:3.12
+  stage: deliver
+  needs: [gather]
+  rules:
+    - if: $CI_COMMIT_TAG && $CI_PIPELINE_SOURCE == "push"
+    - if: $CI_PIPELINE_SOURCE == "web" && $PUBLISH == "true"
+  environment: pypi
+  id_tokens:
+    PYPI_ID_TOKEN:
+      aud: pypi
+  script:
+    - python -m pip install --quiet twine
+    - twine upload dist/pypi/*

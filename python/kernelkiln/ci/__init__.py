@@ -1,0 +1,1 @@
+"""GitHub Actions workflows and a GitLab pipeline, written from the matrix."""

@@ -1,0 +1,116 @@
+"""Commands that hand results to others."""
+
+import enum
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelkiln.cache import Cache, size_text
+from kernelkiln.cli.app import FileOption, Targets, app, load, matrix_file
+from kernelkiln.errors import BadInput
+
+
+class Level(enum.Enum):
+    checked = "checked"
+    passed = "passed"
+
+
+ResultsOption = Annotated[
+    list[Path] | None, typer.Option(metavar="PATH", help="Receipts from elsewhere: a file or a folder. May repeat.")
+]
+
+
+@app.command()
+def publish(
+    context: typer.Context,
+    targets: Annotated[list[str] | None, typer.Argument(metavar="[TARGET]...", help="[default: all]")] = None,
+    file: FileOption = None,
+    registry: Annotated[str | None, typer.Option(help="HOST[/PATH] [default: KILN_REGISTRY, or the matrix's]")] = None,
+    require: Annotated[Level, typer.Option(help="The least verdict that counts as proof.")] = Level.checked,
+    results: ResultsOption = None,
+) -> None:
+    """Push each proven target's image, with its SBOM and receipt, and print the digests."""
+    from kernelkiln.publish import names, push
+
+    matrix = load(context, file)
+    chosen = matrix.select("target", targets or ["*"])
+    if not (where := names.registry_of(matrix.registry, registry)):
+        raise BadInput("no registry is named. Give --registry, or add `registry` to the matrix.")
+    for done in push.publish(matrix, chosen, where, require.value, results or (), Cache.default()):
+        lines = [*(f"tag {done.repository}:{tag}" for tag in done.tags), f"image {done.image_id}"]
+        lines += [f"{name} {digest}" for name, digest in done.referrers.items()]
+        lines.append(f"sent {size_text(done.bytes_sent) + ' of layers' if done.bytes_sent else 'no layer'}")
+        print(f"{done.repository}@{done.digest}", *lines, sep="\n  ", flush=True)
+
+
+@app.command()
+def release(
+    context: typer.Context,
+    targets: Targets,
+    file: FileOption = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", file_okay=False, help="[default: dist]")] = None,
+    tag: Annotated[str | None, typer.Option(help="The git tag to match. [default: HEAD's, if any]")] = None,
+    require: Annotated[Level | None, typer.Option(help="[default: passed if the target needs a GPU]")] = None,
+    size_limit: Annotated[float | None, typer.Option(min=0, metavar="MIB", help="[default: the matrix's, 100]")] = None,
+    pypi: Annotated[
+        list[str] | None, typer.Option(metavar="TARGET", help="Also put a manylinux copy in dist/pypi. May repeat.")
+    ] = None,
+    results: ResultsOption = None,
+) -> None:
+    """Gather proven wheels into dist/, with checksums and an index that pip can install from."""
+    from kernelkiln.release import gather
+
+    matrix = load(context, file)
+    request = gather.Request(
+        dist=output or Path(os.path.relpath(matrix.root / "dist")),
+        level=require.value if require else None,
+        tag=tag,
+        size_limit=matrix.project.size_limit if size_limit is None else size_limit,
+        pypi=matrix.select("target", pypi or ()),
+        results=results or (),
+    )
+    for entry in gather.release(matrix, matrix.select("target", targets), request, Cache.default()):
+        print(f"{entry.target}: {entry.destination} ({entry.verdict})\n  sha256 {entry.sha256}")
+
+
+@app.command()
+def ci(
+    context: typer.Context,
+    file: FileOption = None,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if a file is stale.")] = False,
+) -> None:
+    """Write the GitHub Actions workflows and the GitLab pipeline."""
+    from kernelkiln.ci import files
+
+    changes = files.changes(load(context, file))
+    if check and changes:
+        stale = ", ".join(os.path.relpath(path) for path in changes)
+        raise BadInput(f"stale: {stale}. Run `kiln ci`, and commit the result.")
+    files.apply(changes)
+    lines = [f"{'removed' if text is None else 'wrote'} {os.path.relpath(path)}" for path, text in changes.items()]
+    print("\n".join(lines) or "up to date")
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[PATH]...", help="Receipts, or folders of them. [default: out]")
+    ] = None,
+    file: FileOption = None,
+    baseline: Annotated[Path | None, typer.Option(metavar="PATH", help="Earlier receipts to compare with.")] = None,
+    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write one self-contained page.")] = None,
+    markdown: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write a job summary.")] = None,
+) -> None:
+    """Show what ran where, what failed, skipped or vanished, and benchmarks over commits."""
+    from kernelkiln.report import model, page, summary, terminal
+
+    matrix = matrix_file(context, file)
+    made = model.read(paths or [matrix.parent / "out"], baseline, matrix)
+    terminal.show(made)
+    for path, render in ((html, page.render), (markdown, summary.render)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(render(made), encoding="utf-8", errors="replace")

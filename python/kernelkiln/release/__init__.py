@@ -1,0 +1,1 @@
+"""Proven wheels, gathered into a static index."""

@@ -1,0 +1,1 @@
+"""Receipts, as a terminal table, a job summary and a page."""
