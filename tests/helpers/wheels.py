@@ -1,0 +1,26 @@
+"""Wheels with true records, and small binaries to put in them."""
+
+import subprocess
+
+from wheel.wheelfile import WheelFile
+
+from helpers.parts import require
+
+
+def sound_wheel(folder, tag="py3-none-any", files=None, metadata="Name: pkg\nVersion: 1.0\n", inner_tag=None):
+    path = folder / f"pkg-1.0-{tag}.whl"
+    with WheelFile(path, "w") as wheel:
+        for name, content in (files or {"pkg.py": b""}).items():
+            wheel.writestr(name, content)
+        wheel.writestr("pkg-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\n{metadata}")
+        wheel.writestr(
+            "pkg-1.0.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {inner_tag or tag}\n"
+        )
+    return path
+
+
+def library(folder, name, source="int nothing;", *flags):
+    require("gcc")
+    command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", name, f"-Wl,-soname,{name},--no-as-needed", "-L.", *flags]
+    subprocess.run(command, input=source, text=True, cwd=folder, check=True)
+    return (folder / name).read_bytes()
