@@ -5,6 +5,7 @@ import fcntl
 import functools
 import json
 import os
+import re
 import shutil
 import stat
 import uuid
@@ -20,6 +21,7 @@ from kernelkiln import interrupt
 from kernelkiln.errors import InfrastructureError
 
 _IN_USE = "in-use.lock"
+_OWN_ENTRY = re.compile(r"([0-9a-f]{16}){1,4}(\.json)?|kiln-\w+")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Cache:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
+    def entries(self, area: str) -> list[Path]:
+        """What kiln put in an area. KILN_CACHE may name a folder that has a `scratch` or `downloads` of its own."""
+        return [path for path in (self.root / area).glob("*") if _OWN_ENTRY.fullmatch(path.name)]
+
     def lock(self, name: str, waiting: Callable[[], None] | None = None) -> contextlib.AbstractContextManager[None]:
         return exclusive(self.area("locks") / f"{name}.lock", waiting)
 
@@ -57,7 +63,7 @@ class Cache:
     def scratch(self) -> Iterator[Path]:
         """A folder for one step. If the process is killed, the next run removes it."""
         self.sweep_scratch()
-        folder = self.area("scratch") / uuid.uuid4().hex[:12]
+        folder = self.area("scratch") / uuid.uuid4().hex[:16]
         guard = folder.with_suffix(".lock")
         with FileLock(guard):
             try:
@@ -68,7 +74,7 @@ class Cache:
                 guard.unlink(missing_ok=True)
 
     def sweep_scratch(self) -> None:
-        for folder in self.area("scratch").iterdir():
+        for folder in self.entries("scratch"):
             if folder.is_dir():
                 guard = folder.with_suffix(".lock")
                 with contextlib.suppress(Timeout, OSError), FileLock(guard, timeout=0):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,6 @@ from pathlib import Path
 from kernelkiln.cache import Cache
 from kernelkiln.errors import InfrastructureError
 
-# The cache folder may hold other things, so only these are ever touched.
 _AREAS = {
     "builds": ("wheels", "trees", "audits", "ccache"),
     "images": ("envs", "pythons"),
@@ -29,11 +29,11 @@ class Stored:
 
 def survey(cache: Cache) -> list[Stored]:
     cache.sweep_scratch()
-    folders = [(kind, cache.root / area) for kind, areas in _AREAS.items() for area in areas]
     found = [
-        Stored(kind, str(path), _size(path), partial(_remove_area, cache, path))
-        for kind, path in folders
-        if path.exists()
+        Stored(kind, str(cache.root / area), sum(map(_size, entries)), partial(_remove_entries, cache, entries))
+        for kind, areas in _AREAS.items()
+        for area in areas
+        if (entries := cache.entries(area))
     ]
     with contextlib.suppress(InfrastructureError, ImportError):
         found += _in_engine()
@@ -53,18 +53,19 @@ def _in_engine() -> Iterator[Stored]:
                 yield Stored("images", ref, image["Size"], partial(engine.remove, ref))
 
 
-def _remove_area(cache: Cache, folder: Path) -> bool:
+def _remove_entries(cache: Cache, entries: list[Path]) -> bool:
     try:
         with cache.alone(), cache.scratch() as scratch:
             # Moved first, so that a kill leaves no half of anything that a later run would trust.
-            folder.rename(scratch / folder.name)
+            for entry in entries:
+                shutil.move(entry, scratch)
     except BlockingIOError:
         return False
     return True
 
 
 def _size(folder: Path) -> int:
-    total = 0
+    total = folder.stat().st_size if folder.is_file() else 0
     for parent, _, names in os.walk(folder):
         for name in names:
             with contextlib.suppress(OSError):

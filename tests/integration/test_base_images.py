@@ -60,20 +60,29 @@ MATRIX = """
 """
 
 
+def make_debian():
+    """It takes minutes, so it stays in the engine for the next run."""
+    if docker("images", "-q", "kiln-test-debian"):
+        return
+    require("mmdebstrap")
+    require_root()
+    unused = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/lib/llvm-*/lib/lib*.a")
+    command = ["mmdebstrap", "--quiet", "--variant=apt", "--include=hipcc,libamdhip64-dev,g++,python3-dev"]
+    command += [*(f"--dpkgopt=path-exclude={pattern}" for pattern in unused), "trixie", "-"]
+    path = "--change=ENV PATH=/opt/venv/bin:/usr/sbin:/usr/bin"
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as debian:
+        made = docker("import", path, "-", stdin=debian.stdout)
+    assert debian.returncode == 0
+    docker("tag", made, "kiln-test-debian")
+
+
 @pytest.fixture(scope="module")
 def bases(tmp_path_factory):
     """Digest-pinned references. Like AMD's, each base keeps torch in a virtual environment."""
     require_engine()
-    require("mmdebstrap")
-    require_root()
+    make_debian()
     folder = tmp_path_factory.mktemp("bases")
     before = set(docker("images", "-q", "--no-trunc").split())
-    command = ["mmdebstrap", "--quiet", "--variant=apt", "--include=hipcc,libamdhip64-dev,g++,python3-dev", "trixie"]
-    with subprocess.Popen([*command, "-"], stdout=subprocess.PIPE) as debian:
-        docker(
-            "import", "--change=ENV PATH=/opt/venv/bin:/usr/sbin:/usr/bin", "-", "kiln-test-debian", stdin=debian.stdout
-        )
-    assert debian.returncode == 0
     flavours = {
         "rocm": {"local": "rocm5.7", "cuda": None, "hip": "5.7"},
         "cuda": {"local": "cu128", "cuda": "12.8", "hip": None},
@@ -89,7 +98,7 @@ def bases(tmp_path_factory):
             docker("rmi", tag)
         yield pinned
     listed = docker("images", "--no-trunc", "--format={{.ID}} {{.Repository}}").splitlines()
-    ours = ("kiln-test-debian", f"{registry}/base", "localhost/kernelkiln/amd", "localhost/kernelkiln/base")
+    ours = (f"{registry}/base", "localhost/kernelkiln/amd", "localhost/kernelkiln/base")
     docker("rmi", "-f", *(id for id, name in map(str.split, listed) if name in ours and id not in before))
 
 
@@ -158,6 +167,7 @@ def test_a_bases_torch_is_never_replaced(make_project, tmp_path):
         ("ARG BASE\nFROM ${BASE}\nRUN echo no such package; false", 1, "no such package"),
         ("FROM scratch\nCOPY c.c /", 2, "does not build on the pinned base"),
     ],
+    ids=["replaces torch", "fails", "ignores the base"],
 )
 def test_a_dockerfile_that_goes_wrong_is_explained(make_project, steps, code, message):
     project = write(make_project("rocm", with_dockerfile("Dockerfile")), {"Dockerfile": steps})

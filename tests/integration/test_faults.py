@@ -159,7 +159,10 @@ def test_a_damaged_wheel_in_the_cache_is_built_again(project, cache):
 
 
 def test_clean_removes_only_what_kiln_made_and_no_run_is_using(project, tmp_path, tiny_image):
-    env = {"KILN_CACHE": str(write(tmp_path / "own", {"mine.txt": "", "downloads/a/b": "x" * 5000}))}
+    mine = ["mine.txt", "scratch/thesis/draft", "wheels/mine.whl", "ccache/0/stats"]
+    env = {
+        "KILN_CACHE": str(write(tmp_path / "own", dict.fromkeys(mine, "") | {f"downloads/{'a' * 64}/b": "x" * 5000}))
+    }
     kiln(project, "build", "cpu", env=env)
     edit(project / "setup.py", "from setuptools", f"{WAITS}from setuptools")
     with started(project, "build", "cpu", env=env):
@@ -170,4 +173,5 @@ def test_clean_removes_only_what_kiln_made_and_no_run_is_using(project, tmp_path
         for line in kiln("/", "clean", "--all", "--dry-run", env=env).stdout.splitlines()
     )
     assert "5 kB  kept" in kiln(project, "clean", env=env).stdout
-    assert {path.name for path in (tmp_path / "own").iterdir()} == {"mine.txt", "downloads", "locks", "scratch"}
+    left = {str(path.relative_to(tmp_path / "own")) for path in (tmp_path / "own").rglob("*") if path.is_file()}
+    assert {name for name in left if not name.startswith(("locks/", "downloads/"))} == set(mine)

@@ -143,7 +143,7 @@ class _Builder:
                 ("inside/build_wheel.py",),
                 work,
                 env,
-                compiler_cache=self.cache.area("ccache"),
+                compiler_cache=self.cache.area("ccache/kiln-objects"),
                 on_line=on_line,
             )
             return self.place.run(job).status

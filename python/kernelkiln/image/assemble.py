@@ -1,6 +1,5 @@
 """Makes an image in the engine from its lock."""
 
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -83,15 +82,14 @@ class _Assembly:
         todo = planned[len(diff_ids) - len(self._base_ids) :]
         self._download(todo, engine_copies=1)
         # Steps keep their layers in the engine until the image that needs them is there.
-        step_name = f"{OWN_NAMES}unfinished:{uuid.uuid4().hex[:12]}"
-        steps: list[str] = []
+        steps = [f"{OWN_NAMES}unfinished:{self._image.sha256[:16]}-{number}" for number in range(len(planned))]
         try:
             with self._step(todo), self.stager.staging(todo) as staged_layers:
                 for staged in self._counted(staged_layers, len(todo)):
-                    steps.append(f"{step_name}-{len(steps)}")
-                    keys = " ".join(map(self.stager.key, planned[: len(planned) - len(todo) + len(steps)]))
+                    number = len(diff_ids) - len(self._base_ids)
+                    keys = " ".join(map(self.stager.key, planned[: number + 1]))
                     labels = {LABEL: "unfinished", LAYERS_LABEL: keys}
-                    self.engine.load(self._thin({"Labels": labels}, steps[-1], diff_ids, staged))
+                    self.engine.load(self._thin({"Labels": labels}, steps[number], diff_ids, staged))
                     diff_ids.append(staged.diff_id)
                 self.engine.load(self._thin(settings(self.stager), identity.ref_of(self._image), diff_ids, None))
         finally:

@@ -56,7 +56,8 @@ def intercept_compilers() -> None:
         env.setdefault("CUDA_HOME", str(Path(compilers["nvcc"]).resolve().parents[1]))
         env.setdefault("CUDA_PATH", env["CUDA_HOME"])
     if "hipcc" in compilers:
-        env.setdefault("ROCM_PATH", str(Path(compilers["hipcc"]).resolve().parents[1]))
+        # torch reads this one. ROCM_PATH would also steer clang, away from a distribution's own layout.
+        env.setdefault("ROCM_HOME", env.get("ROCM_PATH") or str(Path(compilers["hipcc"]).resolve().parents[1]))
     gpu_compiler = "hipcc" if "PYTORCH_ROCM_ARCH" in env else "nvcc"
     if gpu_compiler in compilers:
         env.setdefault("PYTORCH_NVCC", str(SHIMS / gpu_compiler))

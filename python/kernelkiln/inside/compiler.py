@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 
+
 HERE = os.path.dirname(os.path.abspath(__file__))
 KILLED = "kiln: the compiler was killed"
 # torch spells these out, and ccache knows the short forms.
@@ -52,11 +53,29 @@ def adjusted(compiler: str, arguments: list[str], threads: str) -> list[str]:
     return arguments
 
 
+def link_marker(arguments: list[str]) -> str | None:
+    """The file that says this very link was done. None if the command reads any source."""
+    inputs = [argument for argument in arguments if os.path.isfile(argument)]
+    if "-o" not in arguments[:-1] or "-c" in arguments or not all(re.search(r"\.(o|a|so[.\d]*)$", i) for i in inputs):
+        return None
+    return os.path.join(os.environ["KILN_SHIMS"], hashlib.sha256(repr([os.getcwd(), arguments]).encode()).hexdigest())
+
+
+def is_done(marker: str, arguments: list[str]) -> bool:
+    """torch's build links again even when ninja had no work to do."""
+    if not (os.path.exists(marker) and os.path.exists(arguments[arguments.index("-o") + 1])):
+        return False
+    return all(os.path.getmtime(file) <= os.path.getmtime(marker) for file in filter(os.path.isfile, arguments))
+
+
 def main() -> None:
     compiler, arguments = sys.argv[1], sys.argv[2:]
     env = os.environ
     # What this compiler starts must not come through here again.
     env["PATH"] = os.pathsep.join(part for part in env["PATH"].split(os.pathsep) if part != env["KILN_SHIMS"])
+    marker = link_marker(arguments)
+    if marker and env.get("KILN_NO_COMPILE") and is_done(marker, arguments):
+        return
     if "-o" in arguments or "-c" in arguments:
         with open(env["KILN_COMPILES"], "a") as record:
             record.write(os.path.basename(compiler) + "\n")
@@ -66,6 +85,9 @@ def main() -> None:
     if "-c" in arguments and "CCACHE_DIR" in env and shutil.which("ccache"):
         command.insert(0, "ccache")
     status = subprocess.call(command, close_fds=False)
+    if marker and status == 0:
+        with open(marker, "w") as file:
+            file.write(compiler)
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
         print(KILLED, file=sys.stderr)
     sys.exit(status if status >= 0 else 128 - status)

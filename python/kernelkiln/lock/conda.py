@@ -40,7 +40,7 @@ def solve(specs: Sequence[str], keep: Sequence[Package], cache: Cache) -> list[P
 
 
 async def _solve(url: str, specs: Sequence[str], keep: Sequence[Package], cache: Cache) -> list[rattler.RepoDataRecord]:
-    gateway = rattler.Gateway(cache_dir=cache.area("indexes") / "conda")
+    gateway = rattler.Gateway(cache_dir=cache.area("indexes") / "kiln-conda")
     files = {package.file for package in keep}
     names = [package.name for package in keep]
     known = await gateway.query([url], ["linux-64", "noarch"], names, recursive=False) if keep else []

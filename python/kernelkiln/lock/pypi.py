@@ -109,7 +109,7 @@ class Index:
             "--index-strategy",
             "unsafe-best-match",
             "--cache-dir",
-            str(self.cache.area("indexes") / "uv"),
+            str(self.cache.area("indexes") / "kiln-uv"),
         ]
         command += [
             f"--find-links={link if '://' in link else os.path.abspath(link)}" for link in self.settings.find_links

@@ -40,7 +40,7 @@ class Wanted:
     provided: tuple[str, ...]
 
 
-def wanted(image: Image, declared: Declared) -> Wanted:
+def wanted(image: Image, declared: Declared, *, cpu_torch: bool = True) -> Wanted:
     pip = [*image.pip, *declared.build, *declared.run, "pytest"]
     _check_torch_fits(image, pip)
     conda = list(image.conda)
@@ -54,7 +54,7 @@ def wanted(image: Image, declared: Declared) -> Wanted:
         conda += _toolchain(image)
     if image.torch_source == "base":
         provided += torch_stack.NAMES
-    elif image.torch_source == "conda":
+    elif image.torch_source == "conda" and cpu_torch:
         assert image.torch
         conda.append(f"pytorch =={image.torch.partition('+')[0]} cpu*")
         provided.append("torch")

@@ -1,5 +1,8 @@
 """Where builds and tests run. Each runtime is imported only when chosen: `host` must work with no more."""
 
+import platform
+import sys
+
 from kernelkiln.cache import Cache
 from kernelkiln.errors import InfrastructureError
 from kernelkiln.lock.model import LockedImage
@@ -23,6 +26,8 @@ def choose(asked: RuntimeName | None) -> RuntimeName:
 
 
 def prepare(name: RuntimeName, image: LockedImage, cache: Cache, progress: Progress) -> Place:
+    if sys.platform != "linux" or (name != "host" and platform.machine() != "x86_64"):
+        raise InfrastructureError(f"locks are for Linux on x86-64, and this is {sys.platform} on {platform.machine()}.")
     if name == "docker":
         from kernelkiln.runtime import docker
 
