@@ -1,16 +1,21 @@
 """What Debian's registry cannot show: tokens, the referrers API and faults. Also names, and pinning as text."""
 
 import base64
+import gzip
 import http.server
+import io
 import json
+import tarfile
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import zstandard
 
 from helpers.servers import http_server
 from kernelkiln.errors import BadInput, InfrastructureError
-from kernelkiln.publish import names, pin, referrers
-from kernelkiln.publish.registry import MANIFEST, Manifest, connect, describe
+from kernelkiln.progress import Progress
+from kernelkiln.publish import layers, names, pin, referrers
+from kernelkiln.publish.registry import MANIFEST, Manifest, connect, describe, digest_of
 
 
 def handler(answer, seen):
@@ -89,6 +94,17 @@ def test_an_upload_that_meets_a_fault_is_sent_again_whole(tmp_path):
     with http_server(handler(answer, seen)) as url, connect(url.removeprefix("http://")) as registry:
         registry.upload("a", describe("any", b"layer"), tmp_path / "layer")
     assert [body for method, _, _, body in seen if method == "PUT"] == [b"layer", b"layer"]
+
+
+@pytest.mark.parametrize("stored_as", [bytes, gzip.compress, zstandard.compress])
+def test_a_layer_is_found_however_the_engine_exports_it(tmp_path, stored_as):
+    seen, exported, member = [], io.BytesIO(), tarfile.TarInfo("blobs/any")
+    member.size = len(content := stored_as(b"layer"))
+    with tarfile.open(fileobj=exported, mode="w") as archive:
+        archive.addfile(member, io.BytesIO(content))
+    with http_server(handler(accepting, seen)) as url, connect(url.removeprefix("http://")) as registry:
+        layers.send(registry, "a", iter([exported.getvalue()]), {digest_of(b"layer")}, tmp_path, Progress("t"))
+    assert gzip.decompress(seen[-1][-1]) == b"layer"
 
 
 def test_a_registry_with_the_referrers_api_gets_no_tag():

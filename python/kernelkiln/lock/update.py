@@ -26,8 +26,8 @@ def update(matrix: Matrix, name: str, cache: Cache, progress: Progress, *, upgra
     image = matrix.images[name]
     with progress.step("lock", "solving"):
         try:
-            needs = wanted(image, requirements.read(matrix.project_dir))
-            packages = conda.solve(needs.conda, keep.conda if keep else (), cache)
+            declared = requirements.read(matrix.project_dir)
+            needs, packages = _conda(image, declared, keep.conda if keep else (), cache, progress)
             packages += _wheels(image, needs, keep.wheels if keep else (), cache)
         except BadInput as error:
             raise BadInput(f"image '{name}': {error}") from error
@@ -41,6 +41,22 @@ def update(matrix: Matrix, name: str, cache: Cache, progress: Progress, *, upgra
     with replacing(path) as temporary:
         temporary.write_text(new.text(), encoding="utf-8")
     return _changes(old, new)
+
+
+def _conda(
+    image: Image, declared: requirements.Declared, keep: Sequence[Package], cache: Cache, progress: Progress
+) -> tuple[Wanted, list[Package]]:
+    needs = wanted(image, declared)
+    try:
+        return needs, conda.solve(needs.conda, keep, cache)
+    except BadInput:
+        # PyPI's torch is a CUDA build, which these must not get.
+        if image.torch_source != "conda" or image.rocm or "+cpu" in (image.torch or ""):
+            raise
+    needs = wanted(image, declared, cpu_torch=False)
+    packages = conda.solve(needs.conda, keep, cache)
+    progress.note(f"conda-forge has no CPU build of torch {image.torch} that fits, so this takes PyPI's larger one")
+    return needs, packages
 
 
 def _wheels(image: Image, needs: Wanted, keep: Sequence[Package], cache: Cache) -> list[Package]:
