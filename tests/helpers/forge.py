@@ -67,7 +67,7 @@ class GitHub:
         self.repository, self.folder, self.tools = repository, folder, tools
         self.artifacts, self.log, self.installed, self.uploaded = folder / "artifacts", [], False, []
 
-    def run(self, name, context, leave_out=()):
+    def run(self, name, context):
         """Each job's result."""
         workflow = yaml.safe_load((self.repository / ".github/workflows" / name).read_text())
         declared = (workflow[True].get("workflow_call") or {}).get("inputs", {})
@@ -76,7 +76,7 @@ class GitHub:
         for key, job in workflow["jobs"].items():
             needs = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])
             own = context | {f"needs.{need}.result": results[need] for need in needs}
-            if key in leave_out or not holds(job, own, all(results[need] == "success" for need in needs)):
+            if not holds(job, own, all(results[need] == "success" for need in needs)):
                 results[key] = "skipped"
             elif "uses" in job:
                 inputs = {f"inputs.{key}": expand(value, own) for key, value in job["with"].items()}

@@ -94,9 +94,10 @@ def test_a_push_to_main_is_checked_and_its_image_published_behind_a_password(git
         docker("rmi", reference)
 
 
-def test_the_night_measures_a_bundle_and_reports_it(github):
-    results = github.run("kiln-nightly.yml", {"github.event_name": "schedule"}, leave_out=["reproduce"])
-    assert [results[job] for job in ("check", "bench", "report")] == ["success"] * 3, "\n".join(github.log)
+def test_the_night_measures_a_bundle_reports_it_and_reproduces(github):
+    results = github.run("kiln-nightly.yml", {"github.event_name": "schedule"})
+    assert results == dict.fromkeys(["check", "bench", "report", "reproduce"], "success"), "\n".join(github.log)
+    assert "cpu: reproduced" in github.log[-1]
     stored = json.loads((github.artifacts / "bench-cpu/receipt.json").read_text())
     assert (stored["verdict"], stored["commit"]["id"]) == (
         "measured",

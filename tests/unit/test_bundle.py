@@ -81,6 +81,12 @@ def test_specifiers(version, specifiers, holds):
     assert fit.satisfies(version, specifiers) is holds
 
 
+def test_a_module_with_no_metadata_meets_its_requirement(tmp_path, monkeypatch):
+    (tmp_path / "built_in_place.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert list(fit.unmet({"built-in-place": ">=2", "absent": ""})) == ["absent is not installed"]
+
+
 def test_a_wheel_for_another_python_does_not_fit():
     assert "Python 3.8" in fit.wrong_platform("p-1-cp38-cp38-linux_x86_64.whl")
     assert fit.wrong_platform("p-1-cp38-abi3-linux_x86_64.whl") is None

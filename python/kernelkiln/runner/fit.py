@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import platform
 import re
 import sys
@@ -58,7 +59,9 @@ def unmet(requirements: Mapping[str, str]) -> Iterator[str]:
     for name, specifiers in requirements.items():
         version = installed_version(name)
         if version is None:
-            yield f"{name}{specifiers} is not installed"
+            # A base's torch that was built in place has no dist-info.
+            if not importlib.util.find_spec(name.replace("-", "_").replace(".", "_")):
+                yield f"{name}{specifiers} is not installed"
         elif not satisfies(version, specifiers):
             yield f"{name} is {version}, and the wheel needs {specifiers}"
 
