@@ -20,6 +20,11 @@ from types import SimpleNamespace
 __version__ = "2.10.0+{local}"
 version = SimpleNamespace(cuda={cuda!r}, hip={hip!r})
 """
+BASE_STEPS = """
+    FROM kiln-test-debian
+    RUN python3 -m venv --without-pip /opt/venv
+    COPY *.py /opt/venv/lib/python3.13/site-packages/
+"""
 KERNEL = """
     #include <hip/hip_runtime.h>
     __global__ void square(float* x) { x[threadIdx.x] *= x[threadIdx.x]; }
@@ -87,11 +92,12 @@ def bases(tmp_path_factory):
         "rocm": {"local": "rocm5.7", "cuda": None, "hip": "5.7"},
         "cuda": {"local": "cu128", "cuda": "12.8", "hip": None},
     }
-    steps = "FROM kiln-test-debian\nRUN python3 -m venv --without-pip /opt/venv\nCOPY *.py /opt/venv/lib/python3.13/site-packages/\n"
     with running_registry(folder / "registry") as registry:
         pinned = {}
         for name, flavour in flavours.items():
-            context = write(folder / name, {"Dockerfile": steps, "torch.py": TORCH.format(**flavour), "triton.py": ""})
+            context = write(
+                folder / name, {"Dockerfile": BASE_STEPS, "torch.py": TORCH.format(**flavour), "triton.py": ""}
+            )
             tag = f"{registry}/base:{name}"
             docker("build", "--network=none", "-t", tag, context, env=os.environ | {"DOCKER_BUILDKIT": "0"})
             pinned[name] = f"{tag}@{docker('push', tag).split('digest: ')[1].split()[0]}"

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 
-
 HERE = os.path.dirname(os.path.abspath(__file__))
 KILLED = "kiln: the compiler was killed"
 # torch spells these out, and ccache knows the short forms.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import json
+import os
 import site
 import sys
 import traceback
@@ -36,6 +37,8 @@ def main() -> None:
     for name, file in Origins().foreign().items():
         answer["errors"][name] = f"it was loaded from {file}, not from the wheel"
     Path(sys.argv[1]).write_text(json.dumps(answer))
+    # Unloading torch takes a fifth of the time, and shows nothing.
+    os._exit(0)
 
 
 if __name__ == "__main__":
