@@ -58,7 +58,12 @@ def rules_sha256(matrix: Matrix, name: str) -> str:
 
 def order_for(matrix: Matrix, name: str, tests: FileSet) -> Order:
     project, target = matrix.project_dir, matrix.targets[name]
-    own = [matrix.out_dir, matrix.root / matrix.file.name, *(matrix.root / "images").glob("*.lock.json")]
+    own = [
+        matrix.out_dir,
+        Cache.located().root,
+        matrix.root / matrix.file.name,
+        *(matrix.root / "images").glob("*.lock.json"),
+    ]
     inside = (path.relative_to(project) for path in map(tests.root.joinpath, tests.entries) if project in path.parents)
     source = source_files(project, own)
     return Order(name, source, target_variables(target), len(target.arch), {str(path) for path in inside})
@@ -105,6 +110,8 @@ class TargetRun:
                 for old in self.out.glob(pattern):
                     old.unlink()
             self._write()
+            if self.request.command == "bundle":
+                bundles.discard(self._bundle_path)
             try:
                 yield
             except Stop as stop:
@@ -121,6 +128,10 @@ class TargetRun:
             finally:
                 self._write()
             receipts.keep(self.matrix.out_dir, self.receipt)
+
+    @property
+    def _bundle_path(self) -> Path:
+        return self.request.bundle or self.out / f"{self.name}.pyz"
 
     def _end(self, verdict: Verdict, reason: str | None) -> None:
         self.receipt = self.receipt.but(verdict=verdict, reason=reason)
@@ -142,7 +153,7 @@ class TargetRun:
         if self.request.command == "build":
             self._end("built", None)
         elif self.request.command == "bundle":
-            self._bundle(self.request.bundle or self.out / f"{self.name}.pyz", wheel, found, tests)
+            self._bundle(self._bundle_path, wheel, found, tests)
             self._end("built", None)
         else:
             with self.cache.scratch() as folder:

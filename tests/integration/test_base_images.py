@@ -12,6 +12,13 @@ from helpers.engines import docker
 from helpers.parts import require, require_engine, require_root
 from helpers.projects import C_PROJECT, edit, kiln, make_wheel, receipt, write
 from helpers.registry import running_registry
+from kernelkiln import matrix
+from kernelkiln.cache import Cache
+from kernelkiln.engine.client import Engine
+from kernelkiln.image import assemble, install
+from kernelkiln.lock.model import fresh
+from kernelkiln.progress import Progress
+from kernelkiln.reproduce.image import again
 
 ROOT = Path(__file__).parents[2]
 # No ROCm build of torch can be installed here, so these say only what they were built for.
@@ -123,6 +130,10 @@ def make_project(bases, tmp_path):
     return make
 
 
+def locked_image(project):
+    return fresh(matrix.load(project / "matrix.yaml"), "amd")
+
+
 def with_dockerfile(name):
     return 'python: "3.13"', f'python: "3.13"\n    dockerfile: {name}'
 
@@ -138,6 +149,29 @@ def test_the_lock_goes_on_top_of_a_pulled_base_and_repeats(make_project):
     assert "no AMD driver" in done["reason"]
     assert "image sha256:" in kiln(project, "reproduce", "amd", "--against", project / "out/amd/receipt.json").stdout
     assert "needs an engine" in kiln(project, "build", "amd", "--runtime", "env", expect=2).stderr
+
+
+def test_an_engine_that_needs_whole_archives_gets_the_same_image(make_project, monkeypatch):
+    project = make_project("rocm")
+    _, ref, image_id = kiln(project, "image", "amd").stdout.split()
+    docker("rmi", ref)
+    monkeypatch.setattr(Engine, "uses_containerd_store", True)
+    made = assemble.make(Engine.connect(), locked_image(project), Cache.located(), Progress("amd"))
+    assert (made.id, docker("inspect", "--format={{.Id}}", ref)) == (image_id, image_id)
+
+
+def test_an_image_that_differs_is_named_by_layer_and_file(make_project, monkeypatch):
+    project = make_project("rocm")
+    image_id = kiln(project, "image", "amd").stdout.split()[2]
+    usual = install.virtual_environment
+
+    def with_other_settings(folder, *arguments):
+        usual(folder, *arguments)
+        (folder / "venv/pyvenv.cfg").write_text("")
+
+    monkeypatch.setattr(install, "virtual_environment", with_other_settings)
+    other_id, differences = again(locked_image(project), Cache.located(), Progress("amd"))
+    assert (other_id != image_id, differences) == (True, ["image layer 'system files': /kiln/venv/pyvenv.cfg"])
 
 
 @pytest.mark.parametrize("name", ["docker/Dockerfile.rocm", "docker/Dockerfile.cuda"])

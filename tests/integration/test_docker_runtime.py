@@ -3,6 +3,8 @@ import pty
 import subprocess
 import time
 
+import pytest
+
 from helpers.engines import docker
 from helpers.projects import KILN, PYPROJECT, edit, kiln, receipt, write
 from kernelkiln import digest
@@ -73,22 +75,45 @@ def test_a_link_that_is_asked_for_again_is_not_repeated(project):
     assert receipt(project)["build"]["compilers_started"] == 0
 
 
-def test_python_that_the_build_reads_is_compiled_in_again(project):
+@pytest.mark.parametrize(
+    ("answer", "macro"),
+    [
+        ('open("tiny/settings.py").read()', "ANSWER"),
+        ('os.popen("python -c \'print(open(\\"tiny/settings.py\\").read())\'").read().strip()', "ANSWER"),
+        ('str(os.system("cat tiny/sett* > answer.h"))', '\n#include "answer.h"\n'),
+    ],
+    ids=["opened", "by another python", "into a header"],
+)
+def test_python_that_the_build_reads_is_compiled_in_again(project, answer, macro):
     write(project, {"tiny/settings.py": "42"})
-    edit(project / "c.c", "42", "ANSWER")
-    edit(project / "setup.py", '["c.c"]', '["c.c"], define_macros=[("ANSWER", open("tiny/settings.py").read())]')
+    edit(project / "c.c", "42", macro)
+    edit(project / "setup.py", '["c.c"]', f'["c.c"], define_macros=[("ANSWER", {answer})]')
+    edit(project / "setup.py", "from setuptools", "import os\nfrom setuptools")
     kiln(project, "build", "cpu")
     write(project, {"tiny/settings.py": "43"})
     assert "assert 43 == 42" in kiln(project, "check", "cpu", expect=1).stdout
 
 
-def test_a_compile_error_is_shown_and_replaces_the_old_green(project):
+def test_a_new_header_that_hides_another_is_seen(project):
+    write(project, {"late/answer.h": "#define ANSWER 42\n", "early/other.txt": ""})
+    edit(project / "c.c", "#include <Python.h>", "#include <Python.h>\n#include <answer.h>")
+    edit(project / "c.c", "42", "ANSWER")
+    edit(project / "setup.py", '["c.c"]', '["c.c"], include_dirs=["early", "late"]')
     kiln(project, "build", "cpu")
+    write(project, {"early/answer.h": "#define ANSWER 43\n"})
+    assert "assert 43 == 42" in kiln(project, "check", "cpu", expect=1).stdout
+
+
+def test_a_compile_error_is_shown_and_replaces_the_old_green(project):
+    kiln(project, "bundle", "cpu")
     edit(project / "c.c", "42", "undeclared")
-    output = kiln(project, "build", "cpu", expect=1).stdout
+    output = kiln(project, "bundle", "cpu", expect=1).stdout
     assert "c.c:2:" in output
     assert str(project / "out/cpu/build.log") in output
-    assert (receipt(project)["verdict"], list(project.glob("out/cpu/*.whl"))) == ("failed", [])
+    assert (receipt(project)["verdict"], [*project.glob("out/cpu/*.whl"), *project.glob("out/cpu/*.pyz")]) == (
+        "failed",
+        [],
+    )
 
 
 def test_a_build_that_leaves_the_module_out_or_broken_fails(project):

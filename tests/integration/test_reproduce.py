@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from helpers.engines import docker
 from helpers.parts import require, require_root
 from helpers.projects import edit, kiln, receipt, write
 from helpers.servers import wait_until
@@ -39,6 +40,29 @@ def test_someone_elses_receipt_must_be_of_this_source_and_wheel(project, tmp_pat
     assert "differs from the receipt's" in kiln(project, *against, expect=1).stdout
     write(project, {"new.txt": ""})
     assert "of another source" in kiln(project, *against, expect=2).stderr
+
+
+def test_a_cmake_rebuild_that_keeps_its_compilers_equals_a_clean_one(project):
+    cmake = """
+        cmake_minimum_required(VERSION 3.25)
+        project(tiny C)
+        find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+        Python_add_library(_c MODULE WITH_SOABI c.c)
+        install(TARGETS _c DESTINATION tiny)
+    """
+    write(project, {"CMakeLists.txt": cmake})
+    edit(project / "pyproject.toml", '"setuptools"', '"scikit-build-core"')
+    edit(project / "pyproject.toml", "setuptools.build_meta", "scikit_build_core.build")
+    kiln(project, "lock")
+    kiln(project, "build", "cpu")
+    try:
+        assert "compiler identification" in (project / "out/cpu/build.log").read_text()
+        edit(project / "c.c", "42", "43")
+        kiln(project, "build", "cpu")
+        assert "compiler identification" not in (project / "out/cpu/build.log").read_text()
+        kiln(project, "reproduce", "cpu", "--wheel-only", "--against", project / "out/cpu/receipt.json")
+    finally:
+        docker("rmi", receipt(project)["image"]["ref"])
 
 
 @pytest.fixture

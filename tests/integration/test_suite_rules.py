@@ -71,6 +71,14 @@ CASES = {
     "hidden": (FAILS, HIDE, {}, "test_fails", {"passed": 0}),
     "optimized": (PASSING, "", {"env": {"PYTHONOPTIMIZE": "1"}}, "-O", {}),
     "shadowed": (SHADOWS, "", {}, "outside the wheel: pkg", {"passed": 1}),
+    "ignored": (PASSING, "collect_ignore_glob = ['test_*']", {}, "ignored by a conftest", {"skipped": 1}),
+    "ignored_on_request": (
+        FAILS,
+        "",
+        {"args": ["--ignore-glob=*on_request.py"], "more": ["too_few"]},
+        "no test found",
+        {"skipped": 0},
+    ),
     "barren_path": (PASSING, "", {"more": ["no_tests"]}, "no test found in: no_tests", {"passed": 1}),
 }
 WHEEL = {

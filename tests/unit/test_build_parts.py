@@ -91,14 +91,16 @@ def test_a_killed_compiler_is_not_the_projects_fault(tmp_path, line):
         ({"tests/test_new.py": "1"}, True),
         ({"k.cu": "2"}, False),
         ({"generate.py": "2"}, False),
+        ({"setup.py": "2"}, False),
         ({"pkg/version.py": "2"}, False),
         ({"pkg/new.py": "1"}, False),
         ({"pkg/ops.py": None}, False),
     ],
 )
 def test_a_build_tree_is_reused_only_for_python_that_cannot_reach_the_compiler(change, reused):
-    entries = dict.fromkeys(["pkg/ops.py", "pkg/version.py", "generate.py", "k.cu"], "1")
+    entries = dict.fromkeys(["pkg/ops.py", "pkg/version.py", "generate.py", "setup.py", "k.cu"], "1")
     last = LastBuild("setting", "", entries, ["pkg/ops.py", "pkg/version.py"], ["pkg/version.py"], "")
     source = FileSet(Path(), {name: entry for name, entry in (entries | change).items() if entry})
-    assert python_only_changes(last, "setting", source, {"tests/test_new.py"}) == (list(change) if reused else None)
+    suite_files = {"tests/test_new.py", "setup.py"}
+    assert python_only_changes(last, "setting", source, suite_files) == (list(change) if reused else None)
     assert python_only_changes(dataclasses.replace(last, setting="old"), "setting", source, ()) is None

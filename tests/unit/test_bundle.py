@@ -8,6 +8,7 @@ import pytest
 
 import kernelkiln
 from helpers.bundles import PASSING, make_bundle, run_bundle, suite
+from helpers.projects import write
 from kernelkiln.runner import fit, wheel
 from kernelkiln.runner.verdict import combined_exit_code
 
@@ -19,10 +20,12 @@ def bundle_in(folder, **changes):
 
 
 def test_a_pass_outside_the_image_records_its_drift(tmp_path):
+    write(tmp_path, {"out/t/junit-mine.xml": ""})
     code, receipt = run_bundle(bundle_in(tmp_path, locked={"pytest": "1.0", "absent": "2.0"}))
     assert (code, receipt["verdict"], receipt["runtime"]) == (0, "passed", "host")
     found = {entry["name"]: entry["found"] for entry in receipt["drift"]}
     assert found == {"image": None, "pytest": pytest.__version__, "absent": None}
+    assert (tmp_path / "out/t/junit-mine.xml").exists()
     assert 'name="test_passes"' in (tmp_path / "out/t/junit-a.xml").read_text()
 
 
@@ -47,6 +50,15 @@ def test_no_suite_runs_unless_the_wheel_loads(tmp_path, changes, code, reason):
     status, receipt = run_bundle(bundle_in(tmp_path, **changes))
     assert (status, receipt["suites"]["a"]["ran"]) == (code, False)
     assert reason in receipt["reason"]
+
+
+def test_tests_inside_the_package_import_the_wheels_modules_and_no_others(tmp_path):
+    test = "from .. import ORIGIN\nimport pytest\ndef test_inner():\n    assert ORIGIN == 'wheel'\n"
+    test += "    with pytest.raises(ImportError):\n        from .. import left_out\n"
+    files = {"src/pkg/tests/__init__.py": "", "src/pkg/tests/test_inner.py": test, "src/pkg/left_out.py": ""}
+    write(tmp_path, {"tests/src/pkg/__init__.py": ""})
+    code, receipt = run_bundle(make_bundle(tmp_path, files, {"a": suite("src/pkg/tests")}))
+    assert code == 0, receipt["reason"]
 
 
 def test_an_altered_bundle_is_refused(tmp_path):

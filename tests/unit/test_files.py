@@ -46,6 +46,11 @@ def test_a_copy_stands_alone_with_fixed_times_and_modes(tmp_path):
     assert not (tmp_path / "copy/include").is_symlink()
 
 
+def test_a_glob_names_each_test_file_once(tmp_path):
+    write(tmp_path, dict.fromkeys(["t/test_a.py", "t/helper.py", "t/conftest.py", "t/b/test_b.py", "t/data/x"], ""))
+    assert suite_files.pytest_paths(tmp_path, matrix.Suite(paths="./t/**")) == ["t/b/test_b.py", "t/test_a.py"]
+
+
 def test_suites_bring_conftests_and_settings_but_not_the_package(tmp_path):
     package = {"pkg/__init__.py": "", "pkg/ops.py": "x = 1\n"}
     others = ["pytest.ini", "conftest.py", "src/pkg/tests/__init__.py", "src/pkg/tests/test_a.py", "data/a.bin"]

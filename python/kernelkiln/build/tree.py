@@ -9,8 +9,12 @@ from pathlib import Path
 
 from kernelkiln import digest
 from kernelkiln.cache import recall, remove, write_json
-from kernelkiln.project.files import FileSet
+from kernelkiln.inside.reads import ANY_FILE
+from kernelkiln.project.files import EPOCH, FileSet
+from kernelkiln.runner.origins import is_test_code
 
+HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".def")
+_NATIVE_SOURCES = (*HEADERS, ".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 _BUILD_SCRIPTS = ("CMakeLists.txt", ".cmake", "pyproject.toml", "setup.py")
 
 
@@ -47,7 +51,10 @@ def python_only_changes(last: LastBuild, setting: str, source: FileSet, tests: C
     if last.setting != setting or last.entries.keys() - source.entries.keys():
         return None
     changed = [name for name, entry in source.entries.items() if last.entries.get(name) != entry]
-    harmless = {*last.shipped, *tests}.difference(last.read_by_build)
+    # A suite can name a whole project, build scripts and all.
+    harmless = {*last.shipped, *filter(is_test_code, tests)}.difference(last.read_by_build)
+    if ANY_FILE in last.read_by_build:
+        return None
     return changed if all(name.endswith(".py") and name in harmless for name in changed) else None
 
 
@@ -79,6 +86,12 @@ class Tree:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
         return source.copy_to(self.folder / "src")
+
+    def generated_sources(self) -> dict[Path, str]:
+        """What the build itself wrote for the compiler."""
+        files = (Path(parent, name) for parent, _, names in os.walk(self.folder) for name in names)
+        native = (file for file in files if file.suffix in _NATIVE_SOURCES and file.is_file())
+        return {file: digest.of_file(file) for file in native if file.stat().st_mtime != EPOCH}
 
     def update(self, source: FileSet, changed: list[str]) -> FileSet:
         for name in ("raw", "dist", "built.json", "compiles.txt"):

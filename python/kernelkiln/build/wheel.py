@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelkiln import digest
 from kernelkiln.build import diagnose
-from kernelkiln.build.tree import LastBuild, Tree, cmake_setting, python_only_changes
+from kernelkiln.build.tree import HEADERS, LastBuild, Tree, cmake_setting, python_only_changes
 from kernelkiln.cache import Cache, recall, remove, require_room, write_json
 from kernelkiln.errors import InfrastructureError
 from kernelkiln.job import Job, programs_sha256
@@ -106,11 +106,11 @@ class _Builder:
         changed = last and python_only_changes(last, self.setting, self.order.source, self.order.tests)
         if not last or not changed:
             return None
-        source = self.tree.update(self.order.source, changed)
+        source, generated = self.tree.update(self.order.source, changed), self.tree.generated_sources()
         if self._run({"KILN_NO_COMPILE": "1"}) != 0 or self._compilers_started():
             return None
         wheel, now = self._result(source)
-        if now.metadata != last.metadata:
+        if now.metadata != last.metadata or self.tree.generated_sources() != generated:
             return None
         read = sorted({*last.read_by_build, *now.read_by_build})
         return self._deliver(wheel, source, dataclasses.replace(now, read_by_build=read))
@@ -132,6 +132,8 @@ class _Builder:
         settings = {"backend": declared.backend, "backend_path": declared.backend_path, "archs": order.archs}
         write_json(work / "build.json", settings | {"builds": order.builds_at_once, "one_core": order.one_core})
         env = FIXED_VARIABLES | _CCACHE | {"CCACHE_COMPILERCHECK": f"string:{self.place.facts.toolchain_key}"}
+        # ccache does not notice a new header that hides one it has seen.
+        env["CCACHE_NAMESPACE"] = digest.of_value([name for name in order.source.entries if name.endswith(HEADERS)])
         with (self.out / "build.log").open("w", encoding="utf-8", buffering=1) as log:
 
             def on_line(line: str) -> None:

@@ -1,9 +1,11 @@
 """The .pyz file."""
 
+import contextlib
 import dataclasses
 import json
 import time
 import zipfile
+import zlib
 from pathlib import Path
 
 from kernelkiln import digest, runner
@@ -40,7 +42,7 @@ def write(path: Path, plan: Plan, wheel: Path, tests: FileSet) -> None:
             data = file.read_bytes()
             contents[name] = digest.of_bytes(data)
             archive.writestr(_member(name, executable=bool(file.stat().st_mode & 0o100)), data)
-        described = dataclasses.asdict(dataclasses.replace(plan, contents=contents))
+        described = dataclasses.asdict(dataclasses.replace(plan, contents=contents, packages=_packages(tests)))
         archive.writestr(_member("plan.json"), json.dumps(described, indent=2))
         archive.writestr(_member("__main__.py"), _MAIN)
 
@@ -51,10 +53,24 @@ def read_plan(path: Path) -> Plan:
             if damaged := archive.testzip():
                 raise ValueError(f"{damaged} is damaged")
             return Plan.parse(archive.read("plan.json"))
-    except (OSError, zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+    except (OSError, zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
         raise BadInput(
             f"{path} is not a bundle that this kiln can read ({error}). Make one with `kiln bundle`."
         ) from error
+
+
+def discard(path: Path) -> None:
+    """Remove an earlier bundle, so that it cannot be taken for the result of a build that fails."""
+    with contextlib.suppress(BadInput):
+        read_plan(path)
+        path.unlink()
+
+
+def _packages(tests: FileSet) -> list[str]:
+    """The outermost folders whose __init__.py was left out."""
+    markers = {folder / "__init__.py" for name in tests.entries for folder in Path(name).parents[:-1]}
+    folders = {file.parent for file in markers if str(file) not in tests.entries and (tests.root / file).is_file()}
+    return sorted(str(folder) for folder in folders if folders.isdisjoint(folder.parents))
 
 
 def _member(name: str, *, executable: bool = False) -> zipfile.ZipInfo:

@@ -1,6 +1,5 @@
 """The files that a target's suites and benchmarks need."""
 
-import fnmatch
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -9,22 +8,27 @@ from kernelkiln import digest
 from kernelkiln.matrix import Benchmark, Matrix, Suite, paths
 from kernelkiln.project.files import FileSet, walk
 from kernelkiln.runner import wheel as wheels
-from kernelkiln.runner.origins import TEST_PACKAGES
+from kernelkiln.runner.origins import TEST_PACKAGES, is_test_code
 
 # What pytest reads in each folder above a test.
 _FOUND_ABOVE = (
     *("conftest.py", "__init__.py"),
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"),
 )
-_TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
+_TEST_MODULES = ("test_*.py", "*_test.py")
 
 
 def pytest_paths(root: Path, suite: Suite) -> list[str]:
     """Globs spelled out, and any `::test` kept."""
     found = []
     for entry in suite.paths:
-        _, colons, test = entry.partition("::")
-        found += [path + colons + test for path in paths.expand(root, entry) if Path(path).name not in _FOUND_ABOVE]
+        path, colons, test = entry.partition("::")
+        matches = paths.expand(root, entry)
+        if not (root / path).exists():
+            # A glob also catches helpers, and folders beside or above the tests that it catches.
+            files = (name for match in matches for name in walk(root, match, follow_all=True))
+            matches = [name for name in files if any(Path(name).match(each) for each in _TEST_MODULES)] or matches
+        found += [match + colons + test for match in dict.fromkeys(matches)]
     return found or list(suite.paths)
 
 
@@ -58,9 +62,7 @@ def without_packages(files: FileSet, wheel: Path) -> FileSet:
 
     def is_shipped(name: str, fingerprint: str) -> bool:
         parts = PurePosixPath(name).parts
-        if any(fnmatch.fnmatchcase(parts[-1], pattern) for pattern in _TEST_FILES):
-            return False
-        if any(part in TEST_PACKAGES for part in parts[:-1]):
+        if is_test_code(name):
             return False
         return name in shipped or any(shipped.get("/".join(parts[i:])) == fingerprint[4:] for i in range(len(parts)))
 

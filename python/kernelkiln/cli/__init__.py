@@ -1,10 +1,9 @@
 """The `kiln` command. It parses and prints; the logic is elsewhere."""
 
+import gc
 import signal
 import sys
 
-from kernelkiln.cli import delivery, describe, images, nix, runs, upkeep  # noqa: F401  (they register their commands)
-from kernelkiln.cli.app import Shared, app
 from kernelkiln.errors import KilnError, from_os_error
 from kernelkiln.progress import say
 
@@ -12,6 +11,13 @@ __all__ = ["main"]
 
 
 def main() -> None:
+    # Imports are most of a build that has nothing to do, and they make no garbage.
+    gc.disable()
+    from kernelkiln.cli import delivery, describe, images, nix, runs, upkeep  # noqa: F401  (they register commands)
+    from kernelkiln.cli.app import Shared, app
+
+    gc.freeze()
+    gc.enable()
     # Unwinding is what removes containers and staged files.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

@@ -9,17 +9,16 @@ import os
 import shlex
 import shutil
 import sys
-import sysconfig
 import time
 import zipfile
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import capacity
+    from . import capacity, reads
 else:
     import capacity
+    import reads
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent
@@ -85,32 +84,10 @@ def limit_jobs(archs: int, builds: int) -> None:
     print(f"kiln: {env['MAX_JOBS']} compile jobs, nvcc threads: {env['NVCC_THREADS']}", flush=True)
 
 
-def watch_reads() -> set[str]:
-    """Collects the source files that the project's own build code opens or imports."""
-    read: set[str] = set()
-    inside, standard = f"{SOURCE}/", (sysconfig.get_path("stdlib"), "<frozen")
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open" or isinstance(arguments[0], int):
-            return
-        path = os.path.abspath(os.fsdecode(arguments[0]))
-        frame: FrameType | None = sys._getframe(1) if path.startswith(inside) else None
-        while frame:
-            caller = frame.f_code.co_filename
-            if caller.startswith(inside) or not (caller.startswith(standard) or os.path.isabs(caller)):
-                read.add(path[len(inside) :])
-            if not caller.startswith(standard) or "site-packages" in caller:
-                break
-            frame = frame.f_back
-
-    sys.addaudithook(hook)
-    return read
-
-
 def call_backend(name: str, backend_path: list[str], folder: Path) -> Path:
     os.chdir(SOURCE)
     sys.path[:1] = [str(SOURCE / entry) for entry in backend_path]
-    del sys.modules["capacity"]
+    del sys.modules["capacity"], sys.modules["reads"]
     module, _, attributes = name.partition(":")
     backend: Any = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
     # These two would choose a random build folder, whose name reaches the binary.
@@ -146,7 +123,7 @@ def main() -> None:
     limit_jobs(settings["archs"], settings["builds"])
     intercept_compilers()
     tell_cmake_of_hip()
-    read = watch_reads()
+    read = reads.watch(f"{SOURCE}/")
     wheel = call_backend(settings["backend"], settings["backend_path"], WORK / "raw")
     (WORK / "dist").mkdir()
     repack(wheel, WORK / "dist" / wheel.name)

@@ -13,7 +13,7 @@ def expand(root: Path, entry: str) -> list[str]:
     path = entry.partition("::")[0]
     if (root / path).exists():
         return [Path(path).as_posix()]
-    return sorted(glob.glob(path, root_dir=root, recursive=True))
+    return sorted(Path(match).as_posix() for match in glob.glob(path, root_dir=root, recursive=True))
 
 
 def missing(

@@ -15,7 +15,7 @@ EPOCH = 315576000
 
 LITTER = (".git", ".hg", "__pycache__", "*.pyc", ".*_cache", ".hypothesis", ".tox", ".nox", "*.egg-info")
 # What an earlier build in the checkout left must not stand in for this one.
-_BUILT_FILES = ("*.o", "*.so")
+_BUILT_FILES = ("*.o", "*.so", "*.pyz")
 _BUILT_FOLDERS = ("build", "dist", "_skbuild")
 
 

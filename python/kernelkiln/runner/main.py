@@ -37,9 +37,10 @@ def parse_arguments(arguments: list[str]) -> tuple[argparse.Namespace, list[str]
 
 def run(bundle: zipfile.ZipFile, plan: Plan, request: Request) -> dict[str, Any]:
     session = Session(plan, request)
+    # The folder may be the user's own, so only this bundle's files go.
     for pattern in OUTPUTS:
-        for old in request.out.glob(pattern):
-            old.unlink()
+        for name in ("", *(plan.benchmarks if pattern.startswith("bench-") else plan.suites)):
+            (request.out / pattern.replace("*", name)).unlink(missing_ok=True)
     write_receipt(request.out, session.receipt("error", "the run did not finish"))
     try:
         with tempfile.TemporaryDirectory(prefix="kiln-") as folder:

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
 # Some wheels ship their tests under these names, and the staged copy is the one that runs.
 TEST_PACKAGES = ("test", "tests", "conftest")
+
+
+def is_test_code(path: str) -> bool:
+    *folders, file = path.split("/")
+    return bool(re.fullmatch(r"(test_.*|.*_test|conftest)\.py", file)) or any(name in TEST_PACKAGES for name in folders)
 
 
 def site_folder() -> Path:
@@ -31,13 +37,8 @@ class Origins:
         return found
 
     def _is_projects(self, name: str) -> bool:
-        package, _, last = name.rpartition(".")
-        if (
-            name.partition(".")[0] in TEST_PACKAGES
-            or last == "conftest"
-            or last.startswith("test_")
-            or last.endswith("_test")
-        ):
+        package = name.rpartition(".")[0]
+        if name in TEST_PACKAGES or is_test_code(name.replace(".", "/") + ".py"):
             return False
         if name in self.modules:
             return True

@@ -65,6 +65,8 @@ class Plan:
     # The torch that the wheel links against, if it does.
     linked_torch: dict[str, Any] | None
     benchmarks: dict[str, BenchmarkPlan] = field(default_factory=dict)
+    # The folders among the tests that are packages of the project, whose own modules were left out.
+    packages: list[str] = field(default_factory=list)
 
     @classmethod
     def parse(cls, text: bytes) -> Plan:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import fnmatch
 import json
 import os
 import site
 import sys
 import unittest
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -45,6 +47,13 @@ class Recorder:
         self.modules_seen = len(sys.modules)
         for module, file in self.origins.foreign().items():
             self.write("foreign", module=module, file=file)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> Generator[None, Any, None]:
+        outcome = yield
+        if outcome.get_result() and _hides_tests(collection_path, config):
+            test = os.path.relpath(collection_path, config.rootpath)
+            self.write("uncollected", test=test, outcome="skipped", reason="ignored by a conftest")
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.collected.append(item)
@@ -93,6 +102,17 @@ class Recorder:
         self.check_origins()
         if not self.is_worker:
             self.write("finished", status=int(exitstatus))
+
+
+def _hides_tests(path: Path, config: pytest.Config) -> bool:
+    """Whether an ignored path has tests, and was not left out by pytest's arguments or settings."""
+    asked = [*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())]
+    if any(fnmatch.fnmatch(str(path), os.path.abspath(pattern)) for pattern in asked):
+        return False
+    if path.is_dir() and any(path.match(pattern) for pattern in config.getini("norecursedirs")):
+        return False
+    files = path.rglob("*.py") if path.is_dir() else [path]
+    return any(file.match(pattern) for file in files for pattern in config.getini("python_files"))
 
 
 def _raised(call: pytest.CallInfo[None]) -> str | None:

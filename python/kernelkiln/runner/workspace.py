@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from . import wheel
+from .origins import is_test_code
 from .plan import Plan
 
 PACKAGE = "kiln_runner"
@@ -35,6 +37,9 @@ class Workspace:
             if hashlib.sha256(file.read_bytes()).hexdigest() != sha256:
                 raise zipfile.BadZipFile(f"{name} differs from what was bundled")
         modules = wheel.install(folder / "wheel" / plan.receipt["wheel"]["file"], self.site, folder / "bin")
+        for package in map(self.tests.joinpath, plan.packages):
+            if package.name in modules:
+                self._join_package(package)
         (folder / "modules.json").write_text(json.dumps(sorted(modules)))
         # pytest's search for settings ends here, and not in whatever folder holds ours.
         (folder / "pytest.ini").write_text("[pytest]\n")
@@ -43,6 +48,17 @@ class Workspace:
             env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(None, env["PYTHONPATH"].split(os.pathsep))))
         self.env = {**env, **plan.env}
         self.env_before = {"PYTHONPATH": [self.site, folder / "lib"], "PATH": [folder / "bin"]}
+
+    def _join_package(self, staged: Path) -> None:
+        """Tests that live inside a package join the installed one, so that their relative imports work."""
+        # Nothing else may come along, or it would hide what the wheel lacks.
+        for file in [file for file in staged.rglob("*") if file.is_file()]:
+            inside = file.relative_to(staged.parent)
+            if is_test_code(inside.as_posix()):
+                (self.site / inside).parent.mkdir(parents=True, exist_ok=True)
+                file.replace(self.site / inside)
+        shutil.rmtree(staged)
+        staged.symlink_to(self.site / staged.name)
 
     def environment(self, more: Mapping[str, str]) -> dict[str, str]:
         # Some cloud images turn TF32 on, which spoils an fp32 reference.
