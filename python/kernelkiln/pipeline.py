@@ -230,6 +230,8 @@ class TargetRun:
     def _test_given_bundle(self, place: Place, bundle: Path) -> None:
         built = Receipt.model_validate(bundles.read_plan(bundle).receipt)
         facts = place.facts
+        if built.source.sha256 != order_for(self.matrix, self.name, FileSet(self.matrix.root, {})).source.sha256:
+            self.progress.note("warning: this bundle was not built from the source that is here")
         same_lock = facts.runtime != "host" and built.lock.sha256 == self.image.sha256
         image = receipts.ImageUsed(name=self.image.name, id=facts.image_id, ref=facts.image_ref)
         unfinished = {

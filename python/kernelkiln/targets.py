@@ -1,7 +1,9 @@
 """Runs several targets: all input is checked first, and a stand-in takes the place of a target whose GPU is absent."""
 
 import dataclasses
+import fnmatch
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from kernelkiln.bundle import file as bundles
 from kernelkiln.bundle.plan import gpu_need
@@ -10,11 +12,28 @@ from kernelkiln.engine.gpus import has_driver
 from kernelkiln.errors import BadInput
 from kernelkiln.lock.model import LockedImage, fresh
 from kernelkiln.matrix import Matrix, require_files
+from kernelkiln.matrix import load as load_matrix
 from kernelkiln.pipeline import Request, TargetRun
 from kernelkiln.receipt import Receipt
 from kernelkiln.runner.gpus import describe
 from kernelkiln.runner.verdict import EXIT_CODES, combined_exit_code
 from kernelkiln.threads import each_in_parallel
+
+
+def load(file: Path, patterns: Sequence[str]) -> Matrix:
+    try:
+        return load_matrix(file)
+    except BadInput:
+        if file.is_file():
+            _forget(file, patterns)
+        raise
+
+
+def _forget(matrix_file: Path, patterns: Sequence[str]) -> None:
+    """An earlier run's green must not be taken for that of a run which could not start."""
+    for receipt in matrix_file.parent.glob("out/*/receipt.json"):
+        if any(fnmatch.fnmatchcase(receipt.parent.name, pattern) for pattern in patterns):
+            receipt.unlink()
 
 
 def locked_images(matrix: Matrix, names: Iterable[str]) -> dict[str, LockedImage]:
@@ -84,6 +103,9 @@ def _check_input(matrix: Matrix, names: Sequence[str], request: Request) -> dict
     for name in names if request.command == "bench" and not request.bundle else ():
         if not matrix.targets[name].benchmarks:
             raise BadInput(f"target '{name}' has no benchmarks. List some under its `benchmarks` key.")
+    output = request.bundle if request.command == "bundle" else None
+    if output and output.suffix != ".pyz" and output.exists() and output.stat().st_size:
+        raise BadInput(f"{output} exists and is not a .pyz file. Name another.")
     image_names = [matrix.targets[name].image for name in names]
     try:
         if request.given_bundle:
@@ -96,7 +118,5 @@ def _check_input(matrix: Matrix, names: Sequence[str], request: Request) -> dict
             require_files(matrix, set(image_names), set(suites), set(benchmarks))
         return locked_images(matrix, image_names)
     except BadInput:
-        # An earlier run's green must not be taken for this one's.
-        for name in names:
-            (matrix.out_dir / name / "receipt.json").unlink(missing_ok=True)
+        _forget(matrix.file, names)
         raise

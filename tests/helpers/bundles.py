@@ -16,7 +16,7 @@ PASSING = "def test_passes():\n    assert True\n"
 
 def suite(*paths, **changes):
     defaults = {"args": [], "gpu": False, "min_passed": 1, "allowed_skips": [], "env": {}, "timeout": 60}
-    return SuitePlan(paths=list(paths), **defaults | changes)
+    return SuitePlan(entries={path: [path] for path in paths}, **defaults | changes)
 
 
 def make_bundle(folder, tests, suites, wheel_files=None, **changes):

@@ -144,6 +144,6 @@ def test_the_compiler_cache_sees_host_only_edits_and_changes_no_byte(project):
     edit(project / "host.h", "value = 1", "value = 2")
     assert library() != first
     edit(project / "host.h", "value = 2", "value = 1")
-    write(project, {"NOTES": "forces a build"})
+    write(project, {"NOTES.md": "forces a build"})
     assert library() == first
     assert not receipt(project, "hopper")["build"]["cached"]

@@ -121,6 +121,9 @@ def test_a_build_that_leaves_the_module_out_or_broken_fails(project):
     assert "undefined symbol: nowhere" in kiln(project, "build", "cpu", expect=1).stdout
     write(project, {"setup.py": "from setuptools import setup\nsetup(packages=['tiny'])\n"})
     assert "module tiny._c is not in the wheel" in kiln(project, "build", "cpu", expect=1).stdout
+    edit(project / "setup.py", "'tiny'", "")
+    edit(project / "matrix.yaml", "tiny._c", "")
+    assert "the wheel holds no module" in kiln(project, "build", "cpu", expect=1).stdout
 
 
 def test_a_bundle_repeats_and_is_tested_with_no_source(project, tmp_path):
@@ -129,7 +132,7 @@ def test_a_bundle_repeats_and_is_tested_with_no_source(project, tmp_path):
     assert digest.of_file(tmp_path / "a.pyz") == digest.of_file(tmp_path / "b.pyz")
     for name in ("c.c", "tests/test_tiny.py"):
         (project / name).unlink()
-    kiln(project, "test", "cpu", "--bundle", tmp_path / "a.pyz")
+    assert "not built from the source" in kiln(project, "test", "cpu", "--bundle", tmp_path / "a.pyz").stderr
     assert (receipt(project)["verdict"], receipt(project)["drift"]) == ("passed", [])
     kiln(project, "test", "cpu", "--bundle", tmp_path / "a.pyz", "--", "-k", "answer")
     assert receipt(project)["verdict"] == "partial"

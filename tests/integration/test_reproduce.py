@@ -46,11 +46,13 @@ def test_a_cmake_rebuild_that_keeps_its_compilers_equals_a_clean_one(project):
     cmake = """
         cmake_minimum_required(VERSION 3.25)
         project(tiny C)
+        file(READ flags.txt flags)
+        set(CMAKE_C_FLAGS "${CMAKE_C_FLAGS} ${flags}" CACHE STRING "" FORCE)
         find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
         Python_add_library(_c MODULE WITH_SOABI c.c)
         install(TARGETS _c DESTINATION tiny)
     """
-    write(project, {"CMakeLists.txt": cmake})
+    write(project, {"CMakeLists.txt": cmake, "flags.txt": "-fstack-protector-all"})
     edit(project / "pyproject.toml", '"setuptools"', '"scikit-build-core"')
     edit(project / "pyproject.toml", "setuptools.build_meta", "scikit_build_core.build")
     kiln(project, "lock")
@@ -58,6 +60,7 @@ def test_a_cmake_rebuild_that_keeps_its_compilers_equals_a_clean_one(project):
     try:
         assert "compiler identification" in (project / "out/cpu/build.log").read_text()
         edit(project / "c.c", "42", "43")
+        write(project, {"flags.txt": ""})
         kiln(project, "build", "cpu")
         assert "compiler identification" not in (project / "out/cpu/build.log").read_text()
         kiln(project, "reproduce", "cpu", "--wheel-only", "--against", project / "out/cpu/receipt.json")

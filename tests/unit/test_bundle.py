@@ -35,6 +35,18 @@ def test_a_narrowed_run_is_never_passed(tmp_path, word, outcome):
     assert (code, receipt["verdict"]) == outcome
 
 
+def test_a_named_test_narrows_the_suites_and_joins_no_other(tmp_path):
+    files = {"a/test_a.py": PASSING + "def test_fails():\n    assert False\n", "b/test_b.py": PASSING}
+    bundle = make_bundle(tmp_path, files, {"a": suite("a"), "b": suite("b")})
+    _, receipt = run_bundle(bundle, "--", "-x", "./a/test_a.py::test_passes")
+    assert (receipt["verdict"], receipt["suites"]["a"]["passed"], receipt["suites"]["b"]["ran"]) == (
+        "partial",
+        1,
+        False,
+    )
+    assert run_bundle(bundle, "--", "--bogus")[0] == 2
+
+
 @pytest.mark.parametrize(
     ("changes", "code", "reason"),
     [
@@ -54,8 +66,9 @@ def test_no_suite_runs_unless_the_wheel_loads(tmp_path, changes, code, reason):
 
 def test_tests_inside_the_package_import_the_wheels_modules_and_no_others(tmp_path):
     test = "from .. import ORIGIN\nimport pytest\ndef test_inner():\n    assert ORIGIN == 'wheel'\n"
-    test += "    with pytest.raises(ImportError):\n        from .. import left_out\n"
+    test += "    open('src/pkg/golden.txt').close()\n    with pytest.raises(ImportError):\n        from .. import left_out\n"
     files = {"src/pkg/tests/__init__.py": "", "src/pkg/tests/test_inner.py": test, "src/pkg/left_out.py": ""}
+    files["src/pkg/golden.txt"] = ""
     write(tmp_path, {"tests/src/pkg/__init__.py": ""})
     code, receipt = run_bundle(make_bundle(tmp_path, files, {"a": suite("src/pkg/tests")}))
     assert code == 0, receipt["reason"]
@@ -82,6 +95,7 @@ def test_a_linked_torch_fits_within_its_minor_version_and_cuda_major(change, fit
     [
         ("2.10.0a0+git1", ">=2.10,<3", True),
         ("2.9.1", ">=2.10", False),
+        ("2.10.0", ">2.10.0a0", True),
         ("2.10", "==2.10.0", True),
         ("2.10.3", "==2.10.*", True),
         ("2.10.3", "!=2.10.*", False),

@@ -4,7 +4,7 @@ import subprocess
 from helpers.projects import make_wheel, write
 from kernelkiln import matrix
 from kernelkiln.bundle import suite_files
-from kernelkiln.project.files import EPOCH, source_files
+from kernelkiln.project.files import EPOCH, FileSet, source_files
 
 LITTER = {"build/old.c": "", "pkg/_c.so": "", "pkg/__pycache__/a.pyc": "", "env/pyvenv.cfg": "", "out/t/x": ""}
 
@@ -46,9 +46,16 @@ def test_a_copy_stands_alone_with_fixed_times_and_modes(tmp_path):
     assert not (tmp_path / "copy/include").is_symlink()
 
 
-def test_a_glob_names_each_test_file_once(tmp_path):
+def test_a_module_that_the_wheel_forgot_is_not_staged(tmp_path):
+    names = ["util.py", "lost/__init__.py", "helper.py", "lost/tests/test_a.py"]
+    files = FileSet.of(write(tmp_path, dict.fromkeys(names, "")), names, keep_links=False)
+    wheel = make_wheel(tmp_path / "dist", "pkg", "1", {"pkg.py": "def f():\n    from util import x\n"})
+    assert sorted(suite_files.without_packages(files, wheel).entries) == names[2:]
+
+
+def test_a_glob_names_each_module_once(tmp_path):
     write(tmp_path, dict.fromkeys(["t/test_a.py", "t/helper.py", "t/conftest.py", "t/b/test_b.py", "t/data/x"], ""))
-    assert suite_files.pytest_paths(tmp_path, matrix.Suite(paths="./t/**")) == ["t/b/test_b.py", "t/test_a.py"]
+    assert suite_files.pytest_paths(tmp_path, "./t/**") == ["t/b/test_b.py", "t/helper.py", "t/test_a.py"]
 
 
 def test_suites_bring_conftests_and_settings_but_not_the_package(tmp_path):

@@ -84,6 +84,14 @@ def test_a_stale_lock_stops_a_build_and_takes_the_old_receipt_away(project):
     assert not (project / "out/t/receipt.json").exists()
 
 
+def test_bad_input_keeps_the_users_files_and_no_old_green(project):
+    assert "is not a .pyz" in kiln(project, "bundle", "t", "-o", "matrix.yaml", "--runtime=host", expect=2).stderr
+    write(project, {"out/t/receipt.json": "{}", "out/u/receipt.json": "{}"})
+    edit(project / "matrix.yaml", "suites: [s]", "suits: [s]")
+    kiln(project, "check", "t*", expect=2)
+    assert [path.parent.name for path in project.glob("out/*/receipt.json")] == ["u"]
+
+
 def test_requirements_that_cannot_be_met_keep_the_old_lock(project):
     lock(project)
     before = (project / "images/i.lock.json").read_text()

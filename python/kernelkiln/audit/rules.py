@@ -8,6 +8,8 @@ from kernelkiln.runner.arch import Arch, CudaArch
 
 
 def problems(contents: Contents, archs: Sequence[Arch], modules: Sequence[str]) -> Iterator[str]:
+    if not contents.modules and not modules:
+        yield "the wheel holds no module, so no test could be of it. Check which packages the build includes."
     for module in modules:
         if module not in contents.modules:
             near = suggest(module, contents.modules) if contents.modules else "The wheel holds no module at all."

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import zipfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from kernelkiln.inside.reads import ANY_FILE
 from kernelkiln.project.files import EPOCH, FileSet
 from kernelkiln.runner.origins import is_test_code
 
-HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".def")
-_NATIVE_SOURCES = (*HEADERS, ".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
+_NATIVE_SOURCES = (*_HEADERS, ".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
+# Tools and what CMake learnt of them, but no flags: a project can add to those.
+_FOUND_BY_CMAKE = re.compile(rb"CMAKE_\w+(:(FILEPATH|INTERNAL|STATIC)|_(COMPILER|ARCHITECTURES|PLATFORM|ROCM_ROOT):)")
 _BUILD_SCRIPTS = ("CMakeLists.txt", ".cmake", "pyproject.toml", "setup.py")
 
 
@@ -80,18 +83,19 @@ class Tree:
         kept = {file: file.read_bytes() for file in build.glob("CMakeFiles/[0-9]*/*.cmake")} if keep_compilers else {}
         if kept:
             entries = (build / "CMakeCache.txt").read_bytes().splitlines(keepends=True)
-            kept[build / "CMakeCache.txt"] = b"".join(line for line in entries if line.startswith(b"CMAKE_"))
+            kept[build / "CMakeCache.txt"] = b"".join(line for line in entries if _FOUND_BY_CMAKE.match(line))
         remove(self.folder)
         for file, content in kept.items():
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
         return source.copy_to(self.folder / "src")
 
-    def generated_sources(self) -> dict[Path, str]:
-        """What the build itself wrote for the compiler."""
+    def has_generated_sources(self) -> bool:
+        """Whether the build wrote code for the compiler. Any Python file may have had a hand in that."""
         files = (Path(parent, name) for parent, _, names in os.walk(self.folder) for name in names)
         native = (file for file in files if file.suffix in _NATIVE_SOURCES and file.is_file())
-        return {file: digest.of_file(file) for file in native if file.stat().st_mtime != EPOCH}
+        written = (file.relative_to(self.folder).parts for file in native if file.stat().st_mtime != EPOCH)
+        return any(parts[0] != "inside" and "CMakeFiles" not in parts for parts in written)
 
     def update(self, source: FileSet, changed: list[str]) -> FileSet:
         for name in ("raw", "dist", "built.json", "compiles.txt"):

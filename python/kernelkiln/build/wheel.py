@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelkiln import digest
+from kernelkiln import __version__, digest
 from kernelkiln.build import diagnose
-from kernelkiln.build.tree import HEADERS, LastBuild, Tree, cmake_setting, python_only_changes
+from kernelkiln.build.tree import LastBuild, Tree, cmake_setting, python_only_changes
 from kernelkiln.cache import Cache, recall, remove, require_room, write_json
 from kernelkiln.errors import InfrastructureError
 from kernelkiln.job import Job, programs_sha256
@@ -54,7 +54,7 @@ class Built:
 
 def build(order: Order, place: Place, cache: Cache, progress: Progress, out: Path) -> Built:
     """Leaves the wheel and build.log in `out`."""
-    setting = digest.of_value([place.facts.key, place.facts.runtime, dict(order.env), programs_sha256()])
+    setting = digest.of_value([place.facts.key, place.facts.runtime, dict(order.env), programs_sha256(), __version__])
     name = digest.of_value([str(order.source.root), order.target, place.facts.runtime])[:16]
     with cache.lock(f"tree-{name}"):
         if built := _from_cache(_shelf(cache, setting, order.source.sha256), out):
@@ -104,13 +104,13 @@ class _Builder:
     def repackage(self, last: LastBuild | None) -> Built | None:
         """After an edit to Python files alone, let the back end reuse what it compiled. It may start no compiler."""
         changed = last and python_only_changes(last, self.setting, self.order.source, self.order.tests)
-        if not last or not changed:
+        if not last or not changed or self.tree.has_generated_sources():
             return None
-        source, generated = self.tree.update(self.order.source, changed), self.tree.generated_sources()
+        source = self.tree.update(self.order.source, changed)
         if self._run({"KILN_NO_COMPILE": "1"}) != 0 or self._compilers_started():
             return None
         wheel, now = self._result(source)
-        if now.metadata != last.metadata or self.tree.generated_sources() != generated:
+        if now.metadata != last.metadata or self.tree.has_generated_sources():
             return None
         read = sorted({*last.read_by_build, *now.read_by_build})
         return self._deliver(wheel, source, dataclasses.replace(now, read_by_build=read))
@@ -133,7 +133,7 @@ class _Builder:
         write_json(work / "build.json", settings | {"builds": order.builds_at_once, "one_core": order.one_core})
         env = FIXED_VARIABLES | _CCACHE | {"CCACHE_COMPILERCHECK": f"string:{self.place.facts.toolchain_key}"}
         # ccache does not notice a new header that hides one it has seen.
-        env["CCACHE_NAMESPACE"] = digest.of_value([name for name in order.source.entries if name.endswith(HEADERS)])
+        env["CCACHE_NAMESPACE"] = digest.of_value([n for n in order.source.entries if not n.endswith((".py", ".md"))])
         with (self.out / "build.log").open("w", encoding="utf-8", buffering=1) as log:
 
             def on_line(line: str) -> None:

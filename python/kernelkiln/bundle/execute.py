@@ -40,7 +40,7 @@ def execute(
                 if file.suffix in (".log", ".xml") or file.match("bench-*.json"):
                     shutil.copyfile(file, out / file.name)
         if outcome.status == BadInput.exit_code:
-            raise BadInput(outcome.tail)
+            raise BadInput(outcome.tail.rpartition("\n")[2])
         file = work / "results" / "receipt.json"
         receipt = receipts.read(file) if file in results else None
     if not receipt or outcome.status != EXIT_CODES[receipt.verdict]:

@@ -74,6 +74,8 @@ def _packages(tests: FileSet) -> list[str]:
 
 
 def _member(name: str, *, executable: bool = False) -> zipfile.ZipInfo:
+    if name != name.encode(errors="replace").decode():
+        raise BadInput(f"the name {name!a} is not UTF-8, so a bundle cannot hold it. Rename the file.")
     member = zipfile.ZipInfo(name, time.gmtime(EPOCH)[:6])
     member.external_attr = (0o100755 if executable else 0o100644) << 16
     member.compress_type = zipfile.ZIP_STORED if name.endswith(".whl") else zipfile.ZIP_DEFLATED

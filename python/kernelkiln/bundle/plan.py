@@ -23,7 +23,7 @@ def gpu_need(matrix: Matrix, name: str) -> GpuNeed | None:
 def suite_plans(matrix: Matrix, name: str) -> dict[str, SuitePlan]:
     return {
         suite_name: SuitePlan(
-            paths=pytest_paths(matrix.root, suite),
+            entries={entry: pytest_paths(matrix.root, entry) for entry in suite.paths},
             args=list(suite.args),
             gpu=suite.gpu,
             min_passed=suite.min_passed,

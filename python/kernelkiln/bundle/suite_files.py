@@ -1,5 +1,6 @@
 """The files that a target's suites and benchmarks need."""
 
+import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -8,28 +9,26 @@ from kernelkiln import digest
 from kernelkiln.matrix import Benchmark, Matrix, Suite, paths
 from kernelkiln.project.files import FileSet, walk
 from kernelkiln.runner import wheel as wheels
-from kernelkiln.runner.origins import TEST_PACKAGES, is_test_code
+from kernelkiln.runner.origins import is_test_code
 
 # What pytest reads in each folder above a test.
 _FOUND_ABOVE = (
     *("conftest.py", "__init__.py"),
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"),
 )
-_TEST_MODULES = ("test_*.py", "*_test.py")
+_IMPORT = re.compile(rb"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+_ABOVE_TESTS = re.compile(r"(.+?/)tests?/")
 
 
-def pytest_paths(root: Path, suite: Suite) -> list[str]:
-    """Globs spelled out, and any `::test` kept."""
-    found = []
-    for entry in suite.paths:
-        path, colons, test = entry.partition("::")
-        matches = paths.expand(root, entry)
-        if not (root / path).exists():
-            # A glob also catches helpers, and folders beside or above the tests that it catches.
-            files = (name for match in matches for name in walk(root, match, follow_all=True))
-            matches = [name for name in files if any(Path(name).match(each) for each in _TEST_MODULES)] or matches
-        found += [match + colons + test for match in dict.fromkeys(matches)]
-    return found or list(suite.paths)
+def pytest_paths(root: Path, entry: str) -> list[str]:
+    """An entry of `paths` with its glob spelled out, and any `::test` kept."""
+    path, colons, test = entry.partition("::")
+    matches = paths.expand(root, entry)
+    if not (root / path).exists():
+        found = (name for match in matches for name in walk(root, match, follow_all=True))
+        modules = [name for name in found if name.endswith(".py") and Path(name).name not in _FOUND_ABOVE]
+        matches = modules or matches
+    return [match + colons + test for match in dict.fromkeys(matches)]
 
 
 def collect(matrix: Matrix, suites: Iterable[Suite]) -> FileSet:
@@ -53,17 +52,19 @@ def for_benchmarks(matrix: Matrix, benchmarks: Iterable[Benchmark]) -> FileSet:
 def without_packages(files: FileSet, wheel: Path) -> FileSet:
     """Leave out the project's own modules, so that tests can only import the wheel's."""
     with zipfile.ZipFile(wheel) as archive:
-        members = {name: wheels.site_path(name) or "" for name in archive.namelist()}
-        shipped = {
-            path: digest.of_bytes(archive.read(name))
-            for name, path in members.items()
-            if path.endswith(".py") and path.partition("/")[0].removesuffix(".py") not in TEST_PACKAGES
-        }
+        members = {wheels.site_path(name) or "": name for name in archive.namelist() if name.endswith(".py")}
+        shipped = {path: archive.read(name) for path, name in members.items() if not is_test_code(path)}
+    hashes = {path: digest.of_bytes(text) for path, text in shipped.items()}
+    # These are the project's even if the wheel lacks them: what it imports, and the packages that hold tests.
+    imported = {name.decode() for text in shipped.values() for name in _IMPORT.findall(text)}
+    holders = {found[1] + "__init__.py" for name in files.entries if (found := _ABOVE_TESTS.match(name))}
 
-    def is_shipped(name: str, fingerprint: str) -> bool:
+    def is_projects(name: str, fingerprint: str) -> bool:
         parts = PurePosixPath(name).parts
-        if is_test_code(name):
+        if is_test_code(name) or not name.endswith(".py"):
             return False
-        return name in shipped or any(shipped.get("/".join(parts[i:])) == fingerprint[4:] for i in range(len(parts)))
+        if name in shipped or name in holders or parts[0].removesuffix(".py") in imported:
+            return True
+        return any(hashes.get("/".join(parts[start:])) == fingerprint[4:] for start in range(len(parts)))
 
-    return FileSet(files.root, {name: entry for name, entry in files.entries.items() if not is_shipped(name, entry)})
+    return FileSet(files.root, {name: entry for name, entry in files.entries.items() if not is_projects(name, entry)})

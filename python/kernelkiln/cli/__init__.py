@@ -3,8 +3,9 @@
 import gc
 import signal
 import sys
+import traceback
 
-from kernelkiln.errors import KilnError, from_os_error
+from kernelkiln.errors import InfrastructureError, KilnError, from_os_error
 from kernelkiln.progress import say
 
 __all__ = ["main"]
@@ -29,3 +30,7 @@ def main() -> None:
         error = caught if isinstance(caught, KilnError) else from_os_error(caught)
         say(str(error))
         sys.exit(error.exit_code)
+    except Exception:
+        # Python's own exit code would say that the project failed.
+        traceback.print_exc()
+        sys.exit(InfrastructureError.exit_code)

@@ -1,13 +1,14 @@
 """The application, and the options that its commands share."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kernelkiln import __version__, matrix, runtime
+from kernelkiln import __version__, matrix, runtime, targets
 from kernelkiln.errors import BadInput
 from kernelkiln.progress import say
 
@@ -58,8 +59,8 @@ def matrix_file(context: typer.Context, file: Path | None) -> Path:
     return file or context.obj.file or Path("matrix.yaml")
 
 
-def load(context: typer.Context, file: Path | None) -> matrix.Matrix:
-    loaded = matrix.load(matrix_file(context, file))
+def load(context: typer.Context, file: Path | None, to_run: Sequence[str] = ()) -> matrix.Matrix:
+    loaded = targets.load(matrix_file(context, file), to_run)
     for warning in loaded.warnings:
         say(warning)
     return loaded

@@ -89,7 +89,7 @@ def _run(
     jobs: int,
     bundle: Path | None = None,
 ) -> None:
-    matrix = load(context, file)
+    matrix = load(context, file, patterns)
     names = matrix.select("target", patterns)
 
     def report(result: Receipt | BadInput) -> None:

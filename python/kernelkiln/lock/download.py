@@ -1,5 +1,6 @@
 """Downloads that resume, retry and are checked against the lock."""
 
+import netrc
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -60,7 +61,10 @@ def client() -> httpx.Client:
     context.load_default_certs()
     for certificate in mirrors.certificates():
         context.load_verify_locations(certificate)
-    auth = httpx.NetRCAuth() if (Path.home() / ".netrc").is_file() else None
+    try:
+        auth = httpx.NetRCAuth()
+    except (OSError, netrc.NetrcParseError):
+        auth = None
     headers = {"Accept-Encoding": "identity"}
     return httpx.Client(verify=context, follow_redirects=True, timeout=120, auth=auth, headers=headers)
 

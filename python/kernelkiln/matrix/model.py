@@ -1,6 +1,7 @@
 """The keys of matrix.yaml."""
 
 import fnmatch
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -137,7 +138,7 @@ class Matrix:
 
     @property
     def project_dir(self) -> Path:
-        return (self.root / self.project.path).resolve()
+        return Path(os.path.realpath(self.root / self.project.path))
 
     @property
     def out_dir(self) -> Path:

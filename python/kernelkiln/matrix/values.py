@@ -56,7 +56,7 @@ def _requirement(text: str) -> str:
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{text!r} is not a regular expression ({error}). Use '.*' for any text.") from None
     return text
 

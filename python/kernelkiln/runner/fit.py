@@ -50,7 +50,9 @@ def satisfies(version: str, specifiers: str) -> bool:
             ">=": left >= right,
             "~=": left >= right and left[: len(want) - 1] == want[:-1],
         }
-        if not holds[operator]:
+        # Against a pre-release or a post-release, an equal release number decides nothing.
+        undecided = left == right and operator in ("<", ">", "!=") and re.search("[a-z]", text)
+        if not (holds[operator] or undecided):
             return False
     return True
 

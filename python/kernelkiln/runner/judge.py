@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +80,7 @@ def judge(suite: SuitePlan, records: Sequence[Record], status: int | None, *, na
     if "optimized" in events:
         problems.append("Python ran with -O, which removes assertions")
     if not narrowed and not problems:
-        problems += _listed("no test found in", _barren(suite.paths, [*ended, *outcomes, *deselected]))
+        problems += _listed("no test found in", _barren(suite.entries, [*ended, *outcomes, *deselected]))
         if counts["passed"] < suite.min_passed:
             problems.append(f"{counts['passed']} passed, and min-passed is {suite.min_passed}")
     seconds = {test: round(sum(report.get("seconds", 0) for report in own), 3) for test, own in reports.items()}
@@ -135,14 +135,14 @@ def _bad_ending(
                 yield "pytest found no test to run"
 
 
-def _barren(paths: Iterable[str], tests: Sequence[str]) -> list[str]:
+def _barren(entries: Mapping[str, Sequence[str]], tests: Sequence[str]) -> list[str]:
     files = {test.partition("::")[0] for test in tests}
 
     def reached(path: str) -> bool:
         # A whole folder can be skipped, under its own name, above the path.
         return any(path == "." or f"{file}/".startswith(f"{path}/") or path.startswith(f"{file}/") for file in files)
 
-    return [path for path in paths if not reached(path.partition("::")[0])]
+    return [entry for entry, paths in entries.items() if not any(reached(each.partition("::")[0]) for each in paths)]
 
 
 def _listed(what: str, items: Sequence[str]) -> list[str]:

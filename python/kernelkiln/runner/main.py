@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .plan import Plan
-from .session import Request, Session
+from .session import BadArguments, Request, Session
 from .summary import summary
 from .verdict import EXIT_CODES, Stop
 from .workspace import Workspace
@@ -77,6 +77,9 @@ def main(path: str) -> int:
             receipt = run(bundle, plan, Request(options.goal or "test", options.where or "foreign", out, pytest_args))
     except (zipfile.BadZipFile, zlib.error) as error:
         print(f"{path} is damaged: {error}. Copy it again.", file=sys.stderr)
+        return 2
+    except BadArguments as error:
+        print(error, file=sys.stderr)
         return 2
     except OSError as error:
         print(f"cannot write the results: {error}", file=sys.stderr)

@@ -18,13 +18,18 @@ class Drift:
 
 @dataclass(frozen=True)
 class SuitePlan:
-    paths: list[str]
+    # What each entry of the suite's `paths` stands for.
+    entries: dict[str, list[str]]
     args: list[str]
     gpu: bool
     min_passed: int
     allowed_skips: list[str]
     env: dict[str, str]
     timeout: float
+
+    @property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys(path for paths in self.entries.values() for path in paths))
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,27 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from . import benchmark, fit, gpus, load
+from . import benchmark, fit, gpus, load, narrowing
 from .judge import SuiteResult, judge
 from .plan import Drift, GpuNeed, Plan
 from .verdict import Stop, Verdict
 from .workspace import NO_GPU, PACKAGE, Workspace
 
 Goal = Literal["load", "check", "test", "bench"]
+
+_USAGE_ERROR = 4
+_BAD_ARGUMENT = re.compile(rb"error: (unrecognized )?argument|file or directory not found|Wrong expression")
+
+
+class BadArguments(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -95,22 +103,27 @@ class Session:
         return [each for each in found if dataclasses.asdict(each) not in self.plan.receipt["drift"]]
 
     def _run_suites(self, workspace: Workspace, env: Mapping[str, str], *, gpu: bool) -> None:
+        named, others = narrowing.split(self.request.pytest_args, workspace.tests)
         for name, suite in self.plan.suites.items():
-            if suite.gpu == gpu:
+            if suite.gpu == gpu and (paths := narrowing.within(suite.paths, named)):
                 print(f"suite {name}", flush=True)
-                self.suites[name] = self._run_suite(name, workspace, {**suite.env, **env})
+                self.suites[name] = self._run_suite(name, paths, others, workspace, {**suite.env, **env})
         problems = [f"suite {name}: {problem}" for name, result in self.suites.items() for problem in result.problems]
         if problems:
             raise Stop("failed", "\n".join(problems))
 
-    def _run_suite(self, name: str, workspace: Workspace, env: Mapping[str, str]) -> SuiteResult:
+    def _run_suite(
+        self, name: str, paths: Sequence[str], more: Sequence[str], workspace: Workspace, env: Mapping[str, str]
+    ) -> SuiteResult:
         suite, out = self.plan.suites[name], self.request.out
         file = workspace.folder / f"{name}.jsonl"
-        arguments = ["-m", "pytest", "-p", f"{PACKAGE}.plugin", "-q", *(f"./{path}" for path in suite.paths)]
-        arguments += [*suite.args, *self.request.pytest_args, f"--kiln-records={file}", "--rootdir=."]
+        arguments = ["-m", "pytest", "-p", f"{PACKAGE}.plugin", "-q", *(f"./{path}" for path in paths)]
+        arguments += [*suite.args, *more, f"--kiln-records={file}", "--rootdir=."]
         arguments += [f"--junitxml={out / f'junit-{name}.xml'}", f"--basetemp={workspace.folder / 'tmp'}"]
         started = time.monotonic()
         status = workspace.run(arguments, env, out / f"suite-{name}.log", suite.timeout, echo=True)
+        if more and status == _USAGE_ERROR and _BAD_ARGUMENT.search((out / f"suite-{name}.log").read_bytes()):
+            raise BadArguments(f"pytest does not take these arguments: {' '.join(more)}")
         records = []
         for line in file.read_bytes().splitlines() if file.exists() else ():
             # A crash can cut the last line short.

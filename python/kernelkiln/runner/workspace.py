@@ -51,10 +51,11 @@ class Workspace:
 
     def _join_package(self, staged: Path) -> None:
         """Tests that live inside a package join the installed one, so that their relative imports work."""
-        # Nothing else may come along, or it would hide what the wheel lacks.
+        # No other code may come along, or it would hide what the wheel lacks.
         for file in [file for file in staged.rglob("*") if file.is_file()]:
             inside = file.relative_to(staged.parent)
-            if is_test_code(inside.as_posix()):
+            is_data = file.suffix not in (".py", ".so") and not (self.site / inside).exists()
+            if is_data or is_test_code(inside.as_posix()):
                 (self.site / inside).parent.mkdir(parents=True, exist_ok=True)
                 file.replace(self.site / inside)
         shutil.rmtree(staged)

@@ -1,0 +1,31 @@
+"""The paths among a user's pytest arguments, which narrow each suite and never add to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+_TAKE_A_VALUE = ("-k", "-m", "-c", "-p", "-o", "--deselect", "--ignore", "--ignore-glob", "--cov", "--confcutdir")
+
+
+def split(arguments: Sequence[str], root: Path) -> tuple[list[str], list[str]]:
+    """The files, folders and tests that are named, and the other arguments."""
+    named, others = [], []
+    for before, argument in zip(["", *arguments], arguments):
+        path, colons, test = argument.partition("::")
+        if before not in _TAKE_A_VALUE and path and (root / path).exists():
+            named.append(os.path.normpath(path) + colons + test)
+        else:
+            others.append(argument)
+    return named, others
+
+
+def within(suite_paths: Sequence[str], named: Sequence[str]) -> list[str]:
+    def holds(outer: str, inner: str) -> bool:
+        return outer in (".", inner) or inner.startswith((f"{outer}/", f"{outer}::", f"{outer}["))
+
+    if not named:
+        return list(suite_paths)
+    pairs = [(a, b) for path in suite_paths for name in named for a, b in ((path, name), (name, path))]
+    return list(dict.fromkeys(inner for outer, inner in pairs if holds(outer, inner)))
