@@ -66,7 +66,8 @@ def test_no_suite_runs_unless_the_wheel_loads(tmp_path, changes, code, reason):
 
 def test_tests_inside_the_package_import_the_wheels_modules_and_no_others(tmp_path):
     test = "from .. import ORIGIN\nimport pytest\ndef test_inner():\n    assert ORIGIN == 'wheel'\n"
-    test += "    open('src/pkg/golden.txt').close()\n    with pytest.raises(ImportError):\n        from .. import left_out\n"
+    test += "    open('src/pkg/golden.txt').close()\n"
+    test += "    with pytest.raises(ImportError):\n        from .. import left_out\n"
     files = {"src/pkg/tests/__init__.py": "", "src/pkg/tests/test_inner.py": test, "src/pkg/left_out.py": ""}
     files["src/pkg/golden.txt"] = ""
     write(tmp_path, {"tests/src/pkg/__init__.py": ""})
