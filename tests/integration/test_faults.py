@@ -20,7 +20,9 @@ WAITS = "import time\nprint('waiting', flush=True)\ntime.sleep(600)\n"
 @contextlib.contextmanager
 def started(project, *arguments, env=None):
     env = {**os.environ, **(env or {})}
-    with subprocess.Popen([*KILN, *arguments], cwd=project, env=env, stderr=subprocess.PIPE, text=True) as process:
+    # A job that a shell puts in the background ignores Ctrl-C, and hands that down.
+    command = ["env", "--default-signal=INT", *KILN, *arguments]
+    with subprocess.Popen(command, cwd=project, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
@@ -68,7 +70,7 @@ def test_a_killed_build_leaves_no_container_and_no_green(project, number):
         build_waits(project)
         assert containers_of(process.pid)
         process.send_signal(number)
-        assert process.wait() == (130 if number == signal.SIGINT else -number)
+        assert process.wait(60) == (130 if number == signal.SIGINT else -number)
         wait_until(lambda: not containers_of(process.pid), "the container to go")
     assert receipt(project)["verdict"] == "error"
     edit(project / "setup.py", WAITS, f"# {number}\n")

@@ -64,7 +64,8 @@ def main(path: str) -> int:
     options, pytest_args = parse_arguments(sys.argv[1:])
     # Unwinding is what ends the suites' processes and removes the workspace.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     try:
         with zipfile.ZipFile(path) as bundle:
             plan = Plan.parse(bundle.read("plan.json"))
