@@ -14,8 +14,10 @@ from kernelkiln.inside.reads import ANY_FILE
 from kernelkiln.project.files import EPOCH, FileSet
 from kernelkiln.runner.origins import is_test_code
 
-_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
-_NATIVE_SOURCES = (*_HEADERS, ".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
+_NATIVE_SOURCES = (
+    *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def"),
+    *(".c", ".cc", ".cpp", ".cxx", ".cu", ".hip"),
+)
 # Tools and what CMake learnt of them, but no flags: a project can add to those.
 _FOUND_BY_CMAKE = re.compile(rb"CMAKE_\w+(:(FILEPATH|INTERNAL|STATIC)|_(COMPILER|ARCHITECTURES|PLATFORM|ROCM_ROOT):)")
 _BUILD_SCRIPTS = ("CMakeLists.txt", ".cmake", "pyproject.toml", "setup.py")
@@ -39,7 +41,7 @@ class LastBuild:
             names = archive.namelist()
             inside = {(Path(n).name, digest.of_bytes(archive.read(n))) for n in names if n.endswith(".py")}
             metadata = digest.of_bytes(b"".join(archive.read(n) for n in names if n.endswith(".dist-info/METADATA")))
-        shipped = [name for name, entry in source.entries.items() if (Path(name).name, entry[4:]) in inside]
+        shipped = [name for name in source.entries if (Path(name).name, source.content_sha256(name)) in inside]
         return cls(setting, cmake_setting, source.entries, shipped, read_by_build, metadata)
 
 
@@ -51,13 +53,11 @@ def cmake_setting(toolchain: str, env: Mapping[str, str], source: FileSet) -> st
 
 def python_only_changes(last: LastBuild, setting: str, source: FileSet, tests: Collection[str]) -> list[str] | None:
     """The changed files, if none of them can have a bearing on compiled code."""
-    if last.setting != setting or last.entries.keys() - source.entries.keys():
+    if last.setting != setting or ANY_FILE in last.read_by_build or last.entries.keys() - source.entries.keys():
         return None
     changed = [name for name, entry in source.entries.items() if last.entries.get(name) != entry]
     # A suite can name a whole project, build scripts and all.
     harmless = {*last.shipped, *filter(is_test_code, tests)}.difference(last.read_by_build)
-    if ANY_FILE in last.read_by_build:
-        return None
     return changed if all(name.endswith(".py") and name in harmless for name in changed) else None
 
 

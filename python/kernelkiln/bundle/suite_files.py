@@ -59,12 +59,13 @@ def without_packages(files: FileSet, wheel: Path) -> FileSet:
     imported = {name.decode() for text in shipped.values() for name in _IMPORT.findall(text)}
     holders = {found[1] + "__init__.py" for name in files.entries if (found := _ABOVE_TESTS.match(name))}
 
-    def is_projects(name: str, fingerprint: str) -> bool:
+    def is_projects(name: str) -> bool:
         parts = PurePosixPath(name).parts
         if is_test_code(name) or not name.endswith(".py"):
             return False
         if name in shipped or name in holders or parts[0].removesuffix(".py") in imported:
             return True
-        return any(hashes.get("/".join(parts[start:])) == fingerprint[4:] for start in range(len(parts)))
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        return files.content_sha256(name) in {hashes[ending] for ending in endings if ending in hashes}
 
-    return FileSet(files.root, {name: entry for name, entry in files.entries.items() if not is_projects(name, entry)})
+    return FileSet(files.root, {name: entry for name, entry in files.entries.items() if not is_projects(name)})

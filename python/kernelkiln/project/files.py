@@ -33,6 +33,11 @@ class FileSet:
     def sha256(self) -> str:
         return digest.of_value(self.entries)
 
+    def content_sha256(self, name: str) -> str | None:
+        """None for a link."""
+        kind, _, value = self.entries[name].partition(":")
+        return None if kind == "link" else value
+
     def copy_to(self, folder: Path) -> "FileSet":
         """Copy with fixed times and modes. The result describes the copy, even if a file was just edited."""
         for name, fingerprint in self.entries.items():

@@ -45,7 +45,7 @@ class Workspace:
         (folder / "pytest.ini").write_text("[pytest]\n")
         env = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
         if "PYTHONPATH" in env:
-            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(None, env["PYTHONPATH"].split(os.pathsep))))
+            env["PYTHONPATH"] = absolute_search_path(env["PYTHONPATH"])
         self.env = {**env, **plan.env}
         self.env_before = {"PYTHONPATH": [self.site, folder / "lib"], "PATH": [folder / "bin"]}
 
@@ -105,6 +105,11 @@ class Workspace:
         lines = log.read_text(errors="replace").strip().splitlines()[-6:]
         words = "\n".join([describe_status(status), *lines])
         return json.loads(answer.read_text()) if status == 0 and answer.exists() else None, words
+
+
+def absolute_search_path(folders: str) -> str:
+    """For processes that start in another folder."""
+    return os.pathsep.join(map(os.path.abspath, filter(None, folders.split(os.pathsep))))
 
 
 def describe_status(status: int | None) -> str:

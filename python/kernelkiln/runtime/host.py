@@ -18,6 +18,7 @@ from kernelkiln.lock.model import LockedImage
 from kernelkiln.project.requirements import applying
 from kernelkiln.runner.fit import satisfies
 from kernelkiln.runner.plan import Drift
+from kernelkiln.runner.workspace import absolute_search_path
 from kernelkiln.runtime import local
 from kernelkiln.runtime.place import Facts
 
@@ -53,7 +54,7 @@ def _environment(image: LockedImage) -> dict[str, str]:
     env = {"PATH": os.defpath, "PYTHONUSERBASE": site.getuserbase()}
     env |= local.inherited(*_TOOLCHAIN_VARIABLES, "PYENV_ROOT", "PYENV_VERSION")
     if "PYTHONPATH" in env:
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(None, env["PYTHONPATH"].split(os.pathsep))))
+        env["PYTHONPATH"] = absolute_search_path(env["PYTHONPATH"])
     if image.spec.cuda and not shutil.which("nvcc") and os.path.isdir("/usr/local/cuda"):
         env.setdefault("CUDA_HOME", "/usr/local/cuda")
     if image.spec.rocm and os.path.isdir("/opt/rocm"):
