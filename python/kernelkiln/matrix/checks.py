@@ -133,7 +133,7 @@ def _flags(where: Location, target: Target) -> Iterator[Problem]:
 
 
 def _archs(where: Location, target: Target, image: Image) -> Iterator[Problem]:
-    if image.vendor and not target.arch:
+    if image.vendor and not target.arch and not target.jit:
         example = '["9.0a"]' if image.cuda else "[gfx942]"
         yield Problem(where, f"a target on a GPU image says what to compile for. Add `arch: {example}`.")
     for index, arch in enumerate(target.arch):

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from kernelkiln.matrix.model import FORMAT_VERSION, Entry, Matrix
+from kernelkiln.matrix.entry import Entry
+from kernelkiln.matrix.model import FORMAT_VERSION, Matrix
 from kernelkiln.matrix.variables import target_variables
 
 
@@ -15,6 +16,7 @@ def as_json(matrix: Matrix) -> dict[str, Any]:
         effective = {
             "gpu": gpu and dump(gpu),
             "modules": list(matrix.modules_of(name)),
+            "libraries": list(matrix.libraries_of(name)),
             "variant": matrix.variant_of(name),
         }
         return dump(entry) | effective | {"variables": target_variables(entry)}

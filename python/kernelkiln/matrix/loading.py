@@ -11,11 +11,11 @@ from pydantic_core import ErrorDetails
 from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import checks, paths, values
 from kernelkiln.matrix.document import Document, Location, Problem, read
+from kernelkiln.matrix.entry import Entry
 from kernelkiln.matrix.model import (
     FORMAT_VERSION,
     Benchmark,
     Ci,
-    Entry,
     Gpu,
     Image,
     Matrix,

@@ -7,24 +7,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import values as v
+from kernelkiln.matrix.entry import Entry
 
 FORMAT_VERSION = 1
 Tier = Literal["label", "merge-queue", "nightly", "weekly", "manual"]
 
 
-class Entry(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", defer_build=True, alias_generator=lambda name: name.replace("_", "-")
-    )
-
-
 class Project(Entry):
     path: v.Text = "."
     modules: Annotated[tuple[v.Module, ...], v.Many] = ()
+    # Files or globs in the wheel, for torch.ops.load_library.
+    libraries: Annotated[tuple[v.WheelPath, ...], v.Many] = ()
+    extras: Annotated[tuple[v.Extra, ...], v.Many] = ()
+    requirements: Annotated[tuple[v.Text, ...], v.Many] = ()
     # Of a released wheel, in MiB.
     size_limit: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 100
 
@@ -81,7 +80,7 @@ class Target(Entry):
     image: str
     suites: Annotated[tuple[str, ...], v.Many, Field(min_length=1)]
     arch: v.Archs = ()
-    force_sm90: bool = False
+    force_sm90: v.SwitchOrVariable = False
     env: dict[v.Variable, v.Text] = {}
     instructions: dict[v.OneArch, Annotated[tuple[v.Instruction, ...], v.Many]] = {}
     gpu: Gpu | None = None
@@ -93,6 +92,18 @@ class Target(Entry):
     tiers: Annotated[tuple[Tier, ...] | None, v.Many] = None
     runner: Annotated[tuple[v.Label, ...], v.Many] = ()
     variant: v.Name | None = None
+    build_gpu: Literal["none", "pretend", "required"] = "none"
+    build_network: bool = False
+    jit: bool = False
+    libraries: Annotated[tuple[v.WheelPath, ...] | None, v.Many] = None
+    # The kernels that match a pattern need code for these architectures alone.
+    arch_only: dict[v.Pattern, v.Archs] = {}
+    min_kernel_coverage: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] = 0
+
+    @property
+    def sm90_variable(self) -> str | None:
+        """The variable that `force-sm90` sets to 1."""
+        return "FORCE_SM90" if self.force_sm90 is True else self.force_sm90 or None
 
 
 class Suite(Entry):
@@ -104,6 +115,13 @@ class Suite(Entry):
     files: Annotated[tuple[v.InnerPath, ...], v.Many] = ()
     env: dict[v.Variable, v.Text] = {}
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
+    isolate: bool = False
+    # None leaves the rule to kiln, and an empty list opts out.
+    must_launch: Annotated[tuple[v.Pattern, ...] | None, v.Many] = None
+    launcher: Literal["torchrun", "mpirun"] | None = None
+    ranks: Annotated[int, Field(ge=1)] | None = None
+    nodes: Annotated[int, Field(ge=1)] = 1
+    wrapper: tuple[v.Text, ...] = ()
 
 
 class Benchmark(Entry):
@@ -161,6 +179,10 @@ class Matrix:
     def modules_of(self, target: str) -> tuple[str, ...]:
         own = self.targets[target].modules
         return self.project.modules if own is None else own
+
+    def libraries_of(self, target: str) -> tuple[str, ...]:
+        own = self.targets[target].libraries
+        return self.project.libraries if own is None else own
 
     def gpu_of(self, target: str) -> Gpu | None:
         """The declared GPU. A GPU suite implies one."""

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator, TypeAdapter, ValidationError
 
 from kernelkiln.runner import arch
 
@@ -41,6 +41,22 @@ def _inside_folder(text: str) -> str:
     if not text or path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{text!r} is not inside the matrix's folder. Give a relative path with no '..'.")
     return text
+
+
+def _inside_wheel(text: str) -> str:
+    if not text or text.startswith("/") or ".." in text.split("/"):
+        raise ValueError(f"{text!r} is not a path in the wheel. Write it like package/libops.so or 'package/*.so'.")
+    return text
+
+
+def _switch_or_variable(value: Any) -> bool | str:
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        # A plain word is more likely a mistyped switch than a variable.
+        if isinstance(value, str) and re.fullmatch(r"[A-Z][A-Z0-9]*|(?=\w*_)[A-Za-z_]\w*", value, re.ASCII):
+            return value
+    raise ValueError("expected a switch. Write true or false, or a variable's name such as ENABLE_SM90.")
 
 
 def _requirement(text: str) -> str:
@@ -109,6 +125,9 @@ HostedRunner = Annotated[Name, AfterValidator(_hosted)]
 ScriptText = Annotated[str, _shaped(r"(?!.*\$\{\{)[^\x00-\x1f]+", "one line with no ${{ }}. Put it in a script")]
 Base = Annotated[str, AfterValidator(_base)]
 InnerPath = Annotated[Text, AfterValidator(_inside_folder)]
+WheelPath = Annotated[Text, AfterValidator(_inside_wheel)]
+Extra = Annotated[str, _shaped(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "an extra's name. Write it like test")]
+SwitchOrVariable = Annotated[bool | str, PlainValidator(_switch_or_variable, json_schema_input_type=bool | str)]
 PipRequirement = Annotated[str, AfterValidator(_requirement)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 OneArch = Annotated[arch.Arch, PlainValidator(_arch, json_schema_input_type=str), PlainSerializer(str)]

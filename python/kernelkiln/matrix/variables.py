@@ -17,6 +17,6 @@ def target_variables(target: Target) -> dict[str, str]:
     if target.arch:
         # Many setup.py files build no GPU code when they see no GPU, unless told to.
         variables["FORCE_CUDA"] = "1"
-    if target.force_sm90:
-        variables["FORCE_SM90"] = "1"
+    if target.sm90_variable:
+        variables[target.sm90_variable] = "1"
     return variables | target.env
