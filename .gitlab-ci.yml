@@ -72,6 +72,18 @@ check cuda-nvidia:
   extends: .check
   variables:
     TARGET: cuda-nvidia
+check cuda-oldest:
+  extends: .check
+  variables:
+    TARGET: cuda-oldest
+check cuda13:
+  extends: .check
+  variables:
+    TARGET: cuda13
+check cuda-blackwell:
+  extends: .check
+  variables:
+    TARGET: cuda-blackwell
 check rocm:
   extends: .check
   variables:
@@ -127,11 +139,50 @@ test cuda-nvidia:
       when: never
     - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
     - if: $CI_PIPELINE_SOURCE == "web"
+test cuda-oldest:
+  extends: .gpu
+  needs: [check cuda-oldest]
+  tags: [nvidia]
+  resource_group: gpu-1
+  variables:
+    COMMAND: test
+    TARGET: cuda-oldest
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
+test cuda13:
+  extends: .gpu
+  needs: [check cuda13]
+  tags: [nvidia-9.0]
+  resource_group: gpu-0
+  variables:
+    COMMAND: test
+    TARGET: cuda13
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
+test cuda-blackwell:
+  extends: .gpu
+  needs: [check cuda-blackwell]
+  tags: [nvidia]
+  resource_group: gpu-1
+  variables:
+    COMMAND: test
+    TARGET: cuda-blackwell
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
 test rocm:
   extends: .gpu
   needs: [check rocm]
   tags: [amd]
-  resource_group: gpu-1
+  resource_group: gpu-0
   variables:
     COMMAND: test
     TARGET: rocm
@@ -144,7 +195,7 @@ bench cuda-sm90:
   extends: .gpu
   needs: [check cuda-sm90]
   tags: [nvidia-9.0]
-  resource_group: gpu-0
+  resource_group: gpu-1
   variables:
     COMMAND: bench
     TARGET: cuda-sm90
@@ -160,7 +211,7 @@ reproduce:
     - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER != "weekly"
   parallel:
     matrix:
-      - TARGET: [cpu, cuda, cuda-sm90, cuda-nvidia, rocm, rocm-lite]
+      - TARGET: [cpu, cuda, cuda-sm90, cuda-nvidia, cuda-oldest, cuda13, cuda-blackwell, rocm, rocm-lite]
   script:
     - kiln reproduce "$TARGET" --runtime docker
 publish:
@@ -171,7 +222,7 @@ publish:
     - if: $CI_COMMIT_BRANCH == "main" && $CI_PIPELINE_SOURCE == "push" && ($KILN_REGISTRY || $CI_REGISTRY_IMAGE)
   parallel:
     matrix:
-      - TARGET: [cpu, cuda, cuda-nvidia, rocm, rocm-lite]
+      - TARGET: [cpu, cuda, cuda-nvidia, cuda-oldest, cuda13, cuda-blackwell, rocm, rocm-lite]
   script:
     - export KILN_REGISTRY="${KILN_REGISTRY:-$CI_REGISTRY_IMAGE}" DOCKER_CONFIG="$(mktemp -d)"
     - login="${KILN_REGISTRY_USER:-$CI_REGISTRY_USER}:${KILN_REGISTRY_PASSWORD:-$CI_REGISTRY_PASSWORD}"

@@ -8,6 +8,10 @@ images:
   # Triton's interpreter, which the CPU suites use, needs numpy below 2.4.
   cpu: {python: "3.12", torch: "2.10.0", pip: ["numpy<2.4", "triton==3.6.0"]}
   cuda12.8: {python: "3.12", torch: "2.10.0", cuda: "12.8", pip: ["numpy<2.4"]}
+  cuda12.4: {python: "3.12", torch: "2.6.0", cuda: "12.4", pip: ["numpy<2.4"]}
+  # 10.0f needs CUDA 12.9, for which PyPI has no torch. The wheel brings its own CUDA runtime.
+  cuda12.9: {python: "3.12", torch: "2.10.0", torch-cuda: "12.8", cuda: "12.9", pip: ["numpy<2.4"]}
+  cuda13: {python: "3.12", torch: "2.11.0", cuda: "13.0", pip: ["numpy<2.4"]}
   nvidia12.8:
     base: nvidia/cuda:12.8.1-devel-ubuntu24.04@sha256:520292dbb4f755fd360766059e62956e9379485d9e073bbd2f6e3c20c270ed66
     dockerfile: docker/Dockerfile.cuda
@@ -49,6 +53,25 @@ targets:
     <<: *sm90
     image: nvidia12.8
     benchmarks: []
+    tiers: [weekly, manual]
+  cuda-oldest:
+    image: cuda12.4
+    arch: ["5.2", "6.0", "7.0", "7.5", "8.0", "9.0+PTX"]
+    gpu: {count: 1}
+    suites: [dispatch, reference, triton, ops]
+    tiers: [weekly, manual]
+  cuda13:
+    <<: *sm90
+    image: cuda13
+    benchmarks: []
+    tiers: [weekly, manual]
+  cuda-blackwell:
+    image: cuda12.9
+    arch: ["9.0a", "10.0f"]
+    force-sm90: true
+    instructions: {"9.0a": [UBLKCP, UTMALDG, HGMMA]}
+    gpu: {count: 1}
+    suites: [dispatch, reference, triton, ops]
     tiers: [weekly, manual]
   rocm:
     image: rocm7.2

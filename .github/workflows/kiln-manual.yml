@@ -9,7 +9,7 @@ jobs:
       contents: read
     uses: ./.github/workflows/kiln-check.yml # zizmor: ignore[self-repository]
     with:
-      targets: '["cuda", "cuda-sm90", "cuda-nvidia", "rocm"]'
+      targets: '["cuda", "cuda-sm90", "cuda-nvidia", "cuda-oldest", "cuda13", "cuda-blackwell", "rocm"]'
   gpu:
     needs: check
     if: ${{ !cancelled() && vars.KILN_GPU != 'off' }}
@@ -23,5 +23,8 @@ jobs:
           {"target": "cuda", "runner": ["self-hosted", "nvidia"]},
           {"target": "cuda-sm90", "runner": ["self-hosted", "nvidia-9.0"]},
           {"target": "cuda-nvidia", "runner": ["self-hosted", "nvidia-9.0"]},
+          {"target": "cuda-oldest", "runner": ["self-hosted", "nvidia"]},
+          {"target": "cuda13", "runner": ["self-hosted", "nvidia-9.0"]},
+          {"target": "cuda-blackwell", "runner": ["self-hosted", "nvidia"]},
           {"target": "rocm", "runner": ["self-hosted", "amd"]}
         ]

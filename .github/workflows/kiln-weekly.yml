@@ -10,7 +10,7 @@ jobs:
       contents: read
     uses: ./.github/workflows/kiln-check.yml # zizmor: ignore[self-repository]
     with:
-      targets: '["cuda-nvidia", "rocm"]'
+      targets: '["cuda-nvidia", "cuda-oldest", "cuda13", "cuda-blackwell", "rocm"]'
   gpu:
     needs: check
     if: ${{ !cancelled() && vars.KILN_GPU != 'off' }}
@@ -22,5 +22,8 @@ jobs:
       targets: |
         [
           {"target": "cuda-nvidia", "runner": ["self-hosted", "nvidia-9.0"]},
+          {"target": "cuda-oldest", "runner": ["self-hosted", "nvidia"]},
+          {"target": "cuda13", "runner": ["self-hosted", "nvidia-9.0"]},
+          {"target": "cuda-blackwell", "runner": ["self-hosted", "nvidia"]},
           {"target": "rocm", "runner": ["self-hosted", "amd"]}
         ]

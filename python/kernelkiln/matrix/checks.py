@@ -47,6 +47,8 @@ def _image(where: Location, image: Image) -> Iterator[Problem]:
         else:
             message = f"CUDA {image.cuda} is unknown to kiln. Its compiler will judge the architectures."
             yield Problem((*where, "cuda"), message, warning=True)
+    if image.torch_cuda and toolkits.release(image.torch_cuda)[0] != toolkits.release(image.cuda or "0.0")[0]:
+        yield Problem((*where, "torch-cuda"), "this needs a `cuda` of the same major version. Correct it or remove it.")
     for index, text in enumerate(image.pip):
         if image.torch_source == "base" and is_torch_stack(Requirement(text).name):
             message = f"'{text}' is not installed over a base: it must already hold it. Remove it here."
@@ -74,6 +76,10 @@ def _torch(where: Location, image: Image) -> Iterator[Problem]:
             where,
             f"torch {image.torch} is a CUDA build in a ROCm image. Use a '+rocm' build and its `index`.",
         )
+    elif image.cuda and image.torch_cuda:
+        if built_for not in ((0, 0), toolkits.release(image.torch_cuda)):
+            fact = f"torch {image.torch} is built for CUDA {toolkits.text(built_for)}, not {image.torch_cuda}."
+            yield Problem((*where[:-1], "torch-cuda"), f"{fact} Correct it or remove it.")
     elif image.cuda and built_for == (0, 0):
         yield Problem(
             where,
@@ -83,7 +89,9 @@ def _torch(where: Location, image: Image) -> Iterator[Problem]:
     elif image.cuda and built_for != toolkits.release(image.cuda):
         fact = f"torch {image.torch} is built for CUDA {toolkits.text(built_for)}, and the image has {image.cuda}."
         cure = f'Set cuda: "{toolkits.text(built_for)}", or choose a torch built for {image.cuda}.'
-        yield Problem(where, f"{fact} {cure}", warning=built_for[0] == toolkits.release(image.cuda)[0])
+        if can_work := built_for[0] == toolkits.release(image.cuda)[0]:
+            cure += f' If you mean it, add torch-cuda: "{toolkits.text(built_for)}".'
+        yield Problem(where, f"{fact} {cure}", warning=can_work)
 
 
 def _references(

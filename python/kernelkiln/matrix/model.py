@@ -47,6 +47,8 @@ class Image(Entry):
     python: v.PythonVersion
     torch: v.TorchVersion | None = None
     cuda: v.ToolkitVersion | None = None
+    # The CUDA that torch is built for, where `cuda` is another on purpose.
+    torch_cuda: v.ToolkitVersion | None = None
     rocm: v.ToolkitVersion | None = None
     base: v.Base | None = None
     dockerfile: v.InnerPath | None = None
@@ -91,6 +93,8 @@ class Target(Entry):
     # When CI runs the GPU suites, and the labels of the runner that it asks for.
     tiers: Annotated[tuple[Tier, ...] | None, v.Many] = None
     runner: Annotated[tuple[v.Label, ...], v.Many] = ()
+    # Whether CI builds and checks it for every pull request, or only when one of its tiers runs.
+    pull_request: bool = True
     variant: v.Name | None = None
     build_gpu: Literal["none", "pretend", "required"] = "none"
     build_network: bool = False
@@ -121,7 +125,8 @@ class Suite(Entry):
     launcher: Literal["torchrun", "mpirun"] | None = None
     ranks: Annotated[int, Field(ge=1)] | None = None
     nodes: Annotated[int, Field(ge=1)] = 1
-    wrapper: tuple[v.Text, ...] = ()
+    wrapper: v.Words = ()
+    defers_to: str | None = None
 
 
 class Benchmark(Entry):

@@ -1,6 +1,7 @@
 """The kinds of value that matrix keys take. Each error names its cure."""
 
 import re
+import shlex
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
@@ -21,6 +22,13 @@ def _shaped(pattern: str, cure: str) -> AfterValidator:
 
 def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
+
+
+def _words(value: Any) -> Any:
+    try:
+        return shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(f"{value!r} has a quote that is not closed. Write it as a list of words.") from None
 
 
 def _arch_words(value: Any) -> Any:
@@ -94,6 +102,7 @@ def _hosted(text: str) -> str:
 
 Many = BeforeValidator(_one_or_many)
 Text = Annotated[str, _shaped(r"[^\x00]*", "plain text. Remove the NUL character")]
+Words = Annotated[tuple[Text, ...], BeforeValidator(_words)]
 Name = Annotated[
     str,
     _shaped(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", "a usable name. Use up to 100 letters, digits, '.', '_' and '-'"),
