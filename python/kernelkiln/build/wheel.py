@@ -41,6 +41,9 @@ class Order:
     tests: Collection[str] = ()
     builds_at_once: int = 1
     one_core: bool = False
+    network: bool = False
+    # Why the same order might give other bytes.
+    caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
