@@ -30,4 +30,5 @@ def as_json(matrix: Matrix) -> dict[str, Any]:
         "targets": {name: target(name) for name in matrix.targets},
         "suites": {name: dump(suite) for name, suite in matrix.suites.items()},
         "benchmarks": {name: dump(benchmark) for name, benchmark in matrix.benchmarks.items()},
+        "remotes": {name: dump(remote) for name, remote in matrix.remotes.items()},
     }

@@ -24,11 +24,12 @@ from kernelkiln.matrix.model import (
     Target,
     Top,
 )
+from kernelkiln.matrix.remotes import Remote
 from kernelkiln.matrix.variables import ARCH_VARIABLES
 from kernelkiln.runner import arch
 
 MAX_ENTRIES = 10_000
-SECTIONS = ("images", "targets", "suites", "benchmarks")
+SECTIONS = ("images", "targets", "suites", "benchmarks", "remotes")
 E = TypeVar("E", bound=Entry)
 
 _NAME: TypeAdapter[str] = TypeAdapter(values.Name)
@@ -55,6 +56,7 @@ def load(path: Path) -> Matrix:
         targets=_section(document, Target, "targets", top["targets"]),
         suites=_section(document, Suite, "suites", top["suites"]),
         benchmarks=_section(document, Benchmark, "benchmarks", top["benchmarks"]),
+        remotes=_section(document, Remote, "remotes", top["remotes"]),
         registry=(_entry(document, Top, (), {"registry": top.get("registry")}) or Top()).registry,
         ci=_entry(document, Ci, ("ci",), top.get("ci") or {}) or Ci(),
     )
@@ -95,7 +97,7 @@ def _top_level(document: Document) -> dict[str, Any]:
         if key not in known and not key.startswith("x-"):
             document.problems.append(Problem((key,), f"unknown key '{key}'. {suggest(key, known)}"))
     for key in SECTIONS:
-        if key == "benchmarks" and not top.get(key):
+        if key in ("benchmarks", "remotes") and not top.get(key):
             top[key] = {}
         elif not isinstance(top.get(key), dict) or not top[key]:
             document.problems.append(Problem((key,), f"no {key} are defined. Add one as `NAME: {{...}}`."))
@@ -145,7 +147,7 @@ def _known_keys(document: Document, model: type[Entry], where: Location, data: A
             document.problems.append(Problem((*where, key), f"unknown key '{key}'. {suggest(key, known)}"))
         elif model is Target and key == "gpu" and value is not None:
             kept[key] = _known_keys(document, Gpu, (*where, key), value)
-        elif key == "env" and isinstance(value, dict):
+        elif key in ("env", "pip-env") and isinstance(value, dict):
             kept[key] = {name: "" if text is None else text for name, text in value.items()}
         elif value is not None:
             kept[key] = value

@@ -12,6 +12,7 @@ from pydantic import Field
 from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import values as v
 from kernelkiln.matrix.entry import Entry
+from kernelkiln.matrix.remotes import Remote
 
 FORMAT_VERSION = 1
 Tier = Literal["label", "merge-queue", "nightly", "weekly", "manual"]
@@ -55,6 +56,8 @@ class Image(Entry):
     install_torch: bool = False
     index: v.IndexUrl | None = None
     pip: Annotated[tuple[v.PipRequirement, ...], v.Many] = ()
+    # For building the dependencies that have no wheel.
+    pip_env: dict[v.Variable, v.Text] = {}
     conda: Annotated[tuple[v.CondaSpec, ...], v.Many] = ()
 
     @property
@@ -93,6 +96,8 @@ class Target(Entry):
     # When CI runs the GPU suites, and the labels of the runner that it asks for.
     tiers: Annotated[tuple[Tier, ...] | None, v.Many] = None
     runner: Annotated[tuple[v.Label, ...], v.Many] = ()
+    # Where CI sends the bundle, in place of a runner.
+    remote: str | None = None
     # Whether CI builds and checks it for every pull request, or only when one of its tiers runs.
     pull_request: bool = True
     variant: v.Name | None = None
@@ -154,6 +159,7 @@ class Matrix:
     registry: str | None = None
     ci: Ci = field(default_factory=Ci)
     warnings: tuple[str, ...] = ()
+    remotes: dict[str, Remote] = field(default_factory=dict)
 
     @property
     def root(self) -> Path:

@@ -69,11 +69,10 @@ def _switch_or_variable(value: Any) -> bool | str:
 
 def _requirement(text: str) -> str:
     try:
-        requirement = Requirement(text)
+        Requirement(text)
     except InvalidRequirement:
-        raise ValueError(f"{text!r} is not a requirement. Write it like numpy or 'numpy<2.4'.") from None
-    if requirement.url:
-        raise ValueError(f"{text!r} names a URL, which a lock cannot hold. Publish a wheel to an index.")
+        cure = "Write it like numpy, 'numpy<2.4' or 'name @ git+https://HOST/REPO@TAG'."
+        raise ValueError(f"{text!r} is not a requirement. {cure}") from None
     return text
 
 
