@@ -11,19 +11,22 @@ from typing import Literal
 from kernelkiln import digest, runtime
 from kernelkiln import receipt as receipts
 from kernelkiln.audit.check import Audit, audit
-from kernelkiln.build.wheel import Order, build
+from kernelkiln.build.order import order_for
+from kernelkiln.build.wheel import build
 from kernelkiln.bundle import file as bundles
+from kernelkiln.bundle import loading, suite_files
 from kernelkiln.bundle import plan as plans
-from kernelkiln.bundle import suite_files
 from kernelkiln.bundle.execute import execute
-from kernelkiln.cache import Cache, exclusive, recall, write_json
+from kernelkiln.bundle.standby import Standby, standing_by
+from kernelkiln.cache import Cache, exclusive, write_json
 from kernelkiln.errors import BadInput, Failure, InfrastructureError, from_os_error
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.matrix import Matrix
+from kernelkiln.matrix.rules import rules_of
 from kernelkiln.matrix.variables import target_variables
 from kernelkiln.progress import Progress
 from kernelkiln.project import commit
-from kernelkiln.project.files import FileSet, source_files
+from kernelkiln.project.files import FileSet
 from kernelkiln.receipt import Hashed, Receipt
 from kernelkiln.runner.judge import SuiteResult
 from kernelkiln.runner.load import Where
@@ -51,22 +54,7 @@ class Request:
 
 def rules_sha256(matrix: Matrix, name: str) -> str:
     """Of all in the matrix that decides a target's verdict."""
-    target = matrix.targets[name].model_dump(mode="json", exclude={"benchmarks", "tiers", "runner", "variant"})
-    suites = (suite.model_dump(mode="json") for suite in matrix.suites_of(name).values())
-    return digest.of_value([matrix.modules_of(name), target, *suites])
-
-
-def order_for(matrix: Matrix, name: str, tests: FileSet) -> Order:
-    project, target = matrix.project_dir, matrix.targets[name]
-    own = [
-        matrix.out_dir,
-        Cache.located().root,
-        matrix.root / matrix.file.name,
-        *(matrix.root / "images").glob("*.lock.json"),
-    ]
-    inside = (path.relative_to(project) for path in map(tests.root.joinpath, tests.entries) if project in path.parents)
-    source = source_files(project, own)
-    return Order(name, source, target_variables(target), len(target.arch), {str(path) for path in inside})
+    return digest.of_value(rules_of(matrix, name))
 
 
 class TargetRun:
@@ -143,13 +131,15 @@ class TargetRun:
 
     def _build_and_test(self, place: Place) -> None:
         tests = suite_files.collect(self.matrix, self.matrix.suites_of(self.name).values())
-        wheel = self._build(place, tests)
-        found = audit(wheel, self.matrix.targets[self.name], self.matrix.modules_of(self.name), place, self.cache)
-        described = {"arch": found.arch, "kernels": found.kernels, "instructions": found.instructions}
-        tests = suite_files.without_packages(tests, wheel)
-        self.receipt = self.receipt.but(wheel=self.receipt.wheel.model_copy(update=described))
+        target = self.matrix.targets[self.name]
         where: Where = "builder" if place.facts.runtime == "host" else "locked"
-        self._load(place, wheel, found, where)
+        with standing_by(place, target_variables(target), self.cache) as standby:
+            wheel = self._build(standby, tests)
+            found = audit(wheel, target, self.matrix.modules_of(self.name), place, self.cache)
+            described = {"arch": found.arch, "kernels": found.kernels, "instructions": found.instructions}
+            self.receipt = self.receipt.but(wheel=self.receipt.wheel.model_copy(update=described))
+            self._load(standby, wheel, found, where)
+        tests = suite_files.without_packages(tests, wheel)
         if self.request.command == "build":
             self._end("built", None)
         elif self.request.command == "bundle":
@@ -172,52 +162,39 @@ class TargetRun:
         )
         order = dataclasses.replace(order, builds_at_once=self.request.builds_at_once)
         built = build(order, place, self.cache, self.progress, self.out)
+        caveats = [*facts.caveats, *order.caveats]
         self.receipt = self.receipt.but(
             source=Hashed(sha256=built.source_sha256),
             wheel=receipts.Wheel(file=built.file, sha256=built.sha256),
             build=receipts.Build(
                 runtime=facts.runtime,
                 env=dict(order.env),
-                network=not facts.cuts_network,
-                reproducible=not facts.caveats,
-                caveats=list(facts.caveats),
+                network=order.network or not facts.cuts_network,
+                reproducible=not caveats,
+                caveats=caveats,
                 cached=built.cached,
                 compilers_started=built.compilers_started,
             ),
         )
         return self.out / built.file
 
-    def _load(self, place: Place, wheel: Path, found: Audit, where: Where) -> None:
-        """The last part of the audit: the modules import, from the wheel, in the place that built it."""
+    def _load(self, place: Standby, wheel: Path, found: Audit, where: Where) -> None:
         plan = plans.make(self.matrix, self.image, self.receipt, found)
-        runner = [digest.of_file(file) for file in bundles.runner_files()]
-        key = [
-            place.facts.key,
-            self.receipt.wheel.sha256,
-            plan.modules,
-            plan.env,
-            plan.requirements,
-            plan.locked,
-            runner,
-        ]
-        memo = self.cache.area("audits") / f"{digest.of_value(key)}.json"
-        if remembered := recall(memo):
-            loaded = Receipt.model_validate(remembered)
-        else:
-            with self.progress.step("audit", "importing the modules"), self.cache.scratch() as folder:
-                bundles.write(folder / "load.pyz", plan, wheel, FileSet(folder, {}))
-                loaded = execute(folder / "load.pyz", place, self.cache, self.out, goal="load", where=where)
+        # A bundle goes on to a GPU that is paid for.
+        exact = self.request.command == "bundle"
+        loaded = loading.load(wheel, plan, place, where, self.cache, self.progress, exact=exact)
         self.receipt = self.receipt.but(load=loaded.load, drift=loaded.drift)
         if loaded.verdict != "built":
             raise Stop(loaded.verdict, loaded.reason or "")
-        if not remembered:
-            write_json(memo, loaded.as_json())
 
     def _bundle(self, path: Path, wheel: Path, found: Audit, tests: FileSet) -> None:
         # Nothing that differs between two runs on the same inputs goes into a bundle.
         assert self.receipt.build
         built = self.receipt.build.model_copy(update={"cached": False, "compilers_started": 0})
-        receipt = self.receipt.but(command="bundle", verdict="built", reason=None, time=None, seconds={}, build=built)
+        load = self.receipt.load and self.receipt.load.model_copy(update={"carried_from": None})
+        receipt = self.receipt.but(
+            command="bundle", verdict="built", reason=None, time=None, seconds={}, build=built, load=load
+        )
         benchmarks = self.matrix.benchmarks_of(self.name).values()
         if benchmarks and self.request.command in ("bundle", "bench"):
             scripts = suite_files.without_packages(suite_files.for_benchmarks(self.matrix, benchmarks), wheel)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from kernelkiln import receipt as receipts
+from kernelkiln.build.order import order_for
 from kernelkiln.bundle import suite_files
 from kernelkiln.errors import Failure
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.matrix import Matrix
-from kernelkiln.pipeline import order_for, rules_sha256
+from kernelkiln.pipeline import rules_sha256
 from kernelkiln.receipt import Receipt
 
 Level = Literal["checked", "passed"]

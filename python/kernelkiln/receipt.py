@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from kernelkiln import __version__, digest
 from kernelkiln.cache import recall, write_json
@@ -70,6 +70,8 @@ class Load(Part):
     modules: list[str]
     torch: dict[str, Any] | None
     cuda_stub: bool
+    # The sha256 of the wheel that was imported, if this one differs from it only in code that the import never reached.
+    carried_from: str | None = Field(default=None, exclude_if=lambda sha256: not sha256)
 
 
 class Receipt(Part):

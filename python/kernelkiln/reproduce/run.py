@@ -7,13 +7,13 @@ from pathlib import Path
 
 from kernelkiln import digest, runtime
 from kernelkiln import receipt as receipts
+from kernelkiln.build.order import order_for
 from kernelkiln.build.wheel import Built, Order, build
 from kernelkiln.bundle import suite_files
 from kernelkiln.cache import Cache, exclusive, remove, write_json
 from kernelkiln.errors import BadInput
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.matrix import Matrix
-from kernelkiln.pipeline import order_for
 from kernelkiln.progress import Progress
 from kernelkiln.receipt import Receipt
 from kernelkiln.reproduce import compare, conditions
@@ -74,6 +74,7 @@ def reproduce(matrix: Matrix, name: str, image: LockedImage, request: Request, c
                     differences.append(f"the image is {second_image}, not {first_image}")
         if second.sha256 != first_sha256:
             differences += _wheel_differences(first_file, first_sha256, out / "second" / second.file)
+        their_caveats = theirs.build.caveats if theirs and theirs.build else ()
         result = Reproduction(
             target=name,
             runtime=facts.runtime,
@@ -81,7 +82,7 @@ def reproduce(matrix: Matrix, name: str, image: LockedImage, request: Request, c
             wheels=[first_sha256, second.sha256],
             images=images,
             differences=differences,
-            caveats=list(dict.fromkeys([*facts.caveats, *(theirs.build.caveats if theirs and theirs.build else ())])),
+            caveats=list(dict.fromkeys([*facts.caveats, *order.caveats, *their_caveats])),
             against=str(request.against) if request.against else None,
         )
         write_json(out / "report.json", dataclasses.asdict(result))

@@ -1,4 +1,7 @@
-"""import_check ANSWER MODULE...: imports torch, if it is there, and then the wheel's modules."""
+"""import_check ANSWER NAME...: imports torch, if it is there, and then the wheel's modules and libraries.
+
+A library is named by its pattern after `LIBRARY`.
+"""
 
 from __future__ import annotations
 
@@ -9,37 +12,62 @@ import os
 import site
 import sys
 import traceback
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from .import_trace import Trace
 from .origins import Origins, site_folder
 
+LIBRARY = "library:"
 
-def main() -> None:
-    answer: dict[str, Any] = {"torch": None, "errors": {}}
-    site.addsitedir(str(site_folder()))
-    names = ["torch"] if importlib.util.find_spec("torch") else []
-    for name in names + sys.argv[2:]:
+
+def describe_torch(torch: Any) -> dict[str, Any]:
+    version = getattr(torch, "version", None)
+    return {
+        "version": str(torch.__version__),
+        "cuda": getattr(version, "cuda", None),
+        "hip": getattr(version, "hip", None),
+        "cxx11_abi": getattr(getattr(torch, "_C", None), "_GLIBCXX_USE_CXX11_ABI", None),
+    }
+
+
+def load_libraries(pattern: str) -> None:
+    files = sorted(site_folder().glob(pattern))
+    if not files:
+        raise FileNotFoundError("the wheel has no such file")
+    for file in files:
+        importlib.import_module("torch").ops.load_library(str(file))
+
+
+def check(answer: Path, names: Sequence[str]) -> NoReturn:
+    errors: dict[str, str] = {}
+
+    def attempt(load: Callable[[str], Any], name: str) -> Any:
         try:
-            module = importlib.import_module(name)
+            return load(name)
         except Exception as error:
             traceback.print_exc()
-            answer["errors"][name] = f"{type(error).__name__}: {error}"
-            continue
-        if name == "torch":
-            version = getattr(module, "version", None)
-            answer["torch"] = {
-                "version": str(module.__version__),
-                "cuda": getattr(version, "cuda", None),
-                "hip": getattr(version, "hip", None),
-                "cxx11_abi": getattr(getattr(module, "_C", None), "_GLIBCXX_USE_CXX11_ABI", None),
-            }
+            # torch wraps the loader's own words, which name the symbol.
+            cause = f" ({error.__cause__})" if error.__cause__ and str(error.__cause__) not in str(error) else ""
+            errors[name] = f"{type(error).__name__}: {error}{cause}"
+
+    site.addsitedir(str(site_folder()))
+    torch = importlib.util.find_spec("torch") and attempt(importlib.import_module, "torch")
+    trace = Trace(str(site_folder()))
+    for name in names:
+        if name.startswith(LIBRARY):
+            attempt(load_libraries, name[len(LIBRARY) :])
+        else:
+            attempt(importlib.import_module, name)
+    traced = trace.result()
+    sys.settrace(None)
     for name, file in Origins().foreign().items():
-        answer["errors"][name] = f"it was loaded from {file}, not from the wheel"
-    Path(sys.argv[1]).write_text(json.dumps(answer))
+        errors[name] = f"it was loaded from {file}, not from the wheel"
+    answer.write_text(json.dumps({"torch": torch and describe_torch(torch), "errors": errors, "trace": traced}))
     # Unloading torch takes a fifth of the time, and shows nothing.
     os._exit(0)
 
 
 if __name__ == "__main__":
-    main()
+    check(Path(sys.argv[1]), sys.argv[2:])

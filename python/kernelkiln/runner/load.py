@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import re
 import shutil
+import signal
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from . import fit
+from . import fit, import_check, import_trace
 from .plan import Plan
 from .verdict import Stop
 from .workspace import NO_GPU, Workspace
@@ -17,6 +21,7 @@ from .workspace import NO_GPU, Workspace
 # The lock's own image or folder, another machine that built the wheel, or one that only received it.
 Where = Literal["locked", "builder", "foreign"]
 
+_FORK_SECONDS = 60
 _MACHINE_LACKS = re.compile(r"version `[^']+' not found|cannot open shared object file|undefined symbol")
 
 
@@ -67,9 +72,16 @@ def import_modules(plan: Plan, workspace: Workspace, stub: dict[str, str], where
         mismatch = fit.wrong_torch(plan.linked_torch, answer and answer["torch"])
         if mismatch:
             raise Stop("incomplete", mismatch)
-    answer, words = workspace.ask("import_check", plan.modules, {**NO_GPU, **stub}, log)
+    names = [*plan.modules, *(import_check.LIBRARY + pattern for pattern in getattr(plan, "libraries", []))]
+    # The dynamic loader takes a stub's folder only from a new process's variables.
+    answer = _ask_in_fork(names, workspace, log) if "torch" in sys.modules and not stub else None
+    if not answer or answer["errors"]:
+        answer, words = workspace.ask("import_check", names, {**NO_GPU, **stub}, log)
     if answer is None:
-        raise Stop("failed", f"Python died while importing {', '.join(plan.modules)}: {words}")
+        raise Stop(
+            "failed",
+            f"Python died while importing {', '.join([*plan.modules, *getattr(plan, 'libraries', [])])}: {words}",
+        )
     errors = "; ".join(f"{name} does not import: {error}" for name, error in answer["errors"].items())
     if (
         errors
@@ -79,4 +91,24 @@ def import_modules(plan: Plan, workspace: Workspace, stub: dict[str, str], where
         raise Stop("incomplete", f"this machine cannot load the wheel: {errors}")
     if errors:
         raise Stop("failed", errors)
+    if where != "foreign":
+        log.with_name(import_trace.FILE).write_text(json.dumps(answer["trace"]))
     return answer["torch"]
+
+
+def _ask_in_fork(names: Sequence[str], workspace: Workspace, log: Path) -> Any:
+    """Spares a second import of torch."""
+    answer = workspace.folder / "forked.json"
+    if child := os.fork():
+        return json.loads(answer.read_text()) if os.waitpid(child, 0)[1] == 0 and answer.exists() else None
+    try:
+        signal.alarm(_FORK_SECONDS)
+        with log.open("wb") as output:
+            os.dup2(output.fileno(), 1)
+            os.dup2(output.fileno(), 2)
+        os.chdir(workspace.tests)
+        os.environ.update(workspace.environment(NO_GPU))
+        sys.path[:0] = [str(workspace.tests), *os.environ["PYTHONPATH"].split(os.pathsep)]
+        import_check.check(answer, names)
+    finally:
+        os._exit(1)

@@ -48,6 +48,7 @@ def prepare(image: LockedImage, cache: Cache, progress: Progress) -> DockerPlace
         runtime="docker",
         key=made.id,
         toolchain_key=made.id if image.spec.dockerfile else digest.of_value(image.toolchain),
+        python=image.python_version(),
         image_id=made.id,
         image_ref=made.ref,
         caveats=(caveat,) if image.spec.dockerfile else (),

@@ -35,6 +35,7 @@ def prepare(image: LockedImage, cache: Cache, progress: Progress) -> local.Local
         runtime="env",
         key=key,
         toolchain_key=digest.of_value(image.toolchain),
+        python=image.python_version(),
         cuts_network=sandboxed,
         caveats=() if sandboxed else (local.NO_SANDBOX,),
     )

@@ -37,7 +37,7 @@ def prepare(image: LockedImage, cache: Cache) -> local.LocalPlace:
     sandboxed = local.can_sandbox()
     env = _environment(image)
     place = local.LocalPlace(
-        Facts("host", "", ""), os.path.abspath(python), env, cache.area("sandbox") if sandboxed else None, {}
+        Facts("host", "", "", ""), os.path.abspath(python), env, cache.area("sandbox") if sandboxed else None, {}
     )
     with cache.scratch() as work:
         place.run(Job(("inside/describe.py",), work, network=True)).require(f"asking {python} what it holds")
@@ -45,7 +45,8 @@ def prepare(image: LockedImage, cache: Cache) -> local.LocalPlace:
     key = digest.of_value([found, env])
     caveats = ("the host's Python and compilers are not locked", *(() if sandboxed else (local.NO_SANDBOX,)))
     drift = tuple(_toolchain_drift(image, found))
-    facts = Facts("host", key, key, cuts_network=sandboxed, caveats=caveats, drift=drift, lacks=_lacks(image, found))
+    lacks = _lacks(image, found)
+    facts = Facts("host", key, key, found["python"], cuts_network=sandboxed, caveats=caveats, drift=drift, lacks=lacks)
     return dataclasses.replace(place, facts=facts)
 
 

@@ -17,6 +17,7 @@ class Facts:
     # Two places with one key build the same wheel, and two with one toolchain key the same object file.
     key: str
     toolchain_key: str
+    python: str
     image_id: str | None = None
     image_ref: str | None = None
     cuts_network: bool = True

@@ -1,0 +1,39 @@
+"""await_bundle.py: imports torch while the wheel is compiled, then runs the arguments that appear in order.json."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import runpy
+import sys
+import threading
+import time
+
+
+def end_when_unwanted() -> None:
+    while os.path.exists("wanted"):
+        time.sleep(0.1)
+    os._exit(1)
+
+
+def main() -> None:
+    del sys.path[0]
+    threading.Thread(target=end_when_unwanted, daemon=True).start()
+    # The bundle's own import reports any fault of torch's.
+    with contextlib.suppress(Exception):
+        importlib.import_module("torch")
+    while not os.path.exists("order.json"):
+        time.sleep(0.02)
+    with open("order.json") as file:
+        sys.argv = json.load(file)
+    try:
+        runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__")
+    except SystemExit as ending:
+        # Unloading torch is slow, and shows nothing.
+        os._exit(int(ending.code or 0))
+
+
+if __name__ == "__main__":
+    main()
