@@ -30,6 +30,7 @@ _TAKEN_BY = {
     "queue_minutes": ("slurm",),
     "gpu_types": ("slurm", "runpod", "modal"),
     "stock_image": ("runpod", "modal"),
+    "registry_login": ("runpod", "modal"),
     "cloud": ("runpod",),
     "disk": ("runpod",),
 }
@@ -103,9 +104,11 @@ class Remote(Entry):
     gpu_types: Annotated[tuple[v.ScriptText, ...], v.Many] = ()
     # What a cloud starts from where the target's image is not published.
     stock_image: v.ScriptText | None = None
+    # For a private image: the id of a RunPod registry credential, or the name of a Modal secret.
+    registry_login: v.ScriptText | None = None
     cloud: Literal["secure", "community"] = "secure"
     # In GB.
-    disk: Annotated[int, Field(ge=1)] = 40
+    disk: Annotated[int, Field(ge=1)] = 60
 
     @property
     def address(self) -> Address:

@@ -1,0 +1,120 @@
+"""A machine that is reached by starting a process here: ssh, or a plain shell."""
+
+import contextlib
+import os
+import select
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from kernelkiln import interrupt
+from kernelkiln.errors import InfrastructureError
+from kernelkiln.remote.interface import OutOfTime, Sink
+
+# What comes before this is the chatter of the user's login scripts.
+_BEGIN = b"kiln-output-begins\n"
+_CHUNK = 2**16
+
+
+class ProcessMachine:
+    """This machine itself. A subclass puts a connection in between."""
+
+    def arguments(self, script: str) -> list[str]:
+        return ["sh", "-c", script]
+
+    def environment(self) -> Mapping[str, str]:
+        return os.environ
+
+    def check(self, status: int, complaint: str) -> None:
+        """Raises if the status is the connection's, and not the command's."""
+
+    def run(self, command: Sequence[str], on_output: Sink, deadline: float) -> int:
+        return self._exchange(f"exec {shlex.join(command)} 2>&1", None, on_output, deadline)[0]
+
+    def send(self, chunks: Iterable[bytes], path: str, deadline: float) -> None:
+        status, complaint = self._exchange(f"cat >{shlex.quote(path)}", iter(chunks), lambda _: None, deadline)
+        if status:
+            raise InfrastructureError(f"cannot write {path} on the remote: {complaint}")
+
+    def fetch(self, path: str, limit: int, deadline: float) -> bytes:
+        data = bytearray()
+
+        def keep(chunk: bytes) -> None:
+            data.extend(chunk)
+            if len(data) > limit:
+                raise InfrastructureError(f"the remote sent more of {path} than was asked for.")
+
+        status, complaint = self._exchange(f"head -c {limit} -- {shlex.quote(path)}", iter(()), keep, deadline)
+        if status:
+            raise InfrastructureError(f"cannot read {path} on the remote: {complaint}")
+        return bytes(data)
+
+    def _exchange(self, script: str, feed: Iterator[bytes] | None, sink: Sink, deadline: float) -> tuple[int, str]:
+        """The status and the last of stderr. With no `feed`, stdin stays open."""
+        # A file, since a shared ssh connection can hold a pipe open long after the command.
+        with tempfile.TemporaryFile() as errors:
+            process = subprocess.Popen(
+                self.arguments(f"echo {_BEGIN.decode().strip()}; {script}"),
+                env=self.environment(),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                bufsize=0,
+                # Ctrl-C must not end a command that is cleaning up.
+                start_new_session=True,
+            )
+            with process:
+                try:
+                    _pump(process, feed, _after_chatter(sink), deadline)
+                finally:
+                    if process.poll() is None:
+                        with contextlib.suppress(ProcessLookupError):
+                            os.killpg(process.pid, signal.SIGKILL)
+            errors.seek(max(0, errors.seek(0, os.SEEK_END) - 2000))
+            complaint = errors.read().decode(errors="replace").strip()
+        self.check(process.returncode, complaint)
+        return process.returncode, complaint
+
+
+def _after_chatter(sink: Sink) -> Sink:
+    chatter: bytes | None = b""
+
+    def take(chunk: bytes) -> None:
+        nonlocal chatter
+        if chatter is not None:
+            before, begun, chunk = (chatter + chunk).partition(_BEGIN)
+            chatter = None if begun else before[-len(_BEGIN) :]
+        if chunk:
+            sink(chunk)
+
+    return take
+
+
+def _pump(process: subprocess.Popen[bytes], feed: Iterator[bytes] | None, sink: Sink, deadline: float) -> None:
+    assert process.stdin and process.stdout
+    stdin, stdout = process.stdin.fileno(), process.stdout.fileno()
+    os.set_blocking(stdin, False)
+    pending, reading = memoryview(b""), [stdout]
+    while reading or process.poll() is None:
+        interrupt.check()
+        if time.monotonic() > deadline:
+            raise OutOfTime("the remote did not finish in time.")
+        if feed and not pending:
+            if (chunk := next(feed, None)) is None:
+                feed = None
+                process.stdin.close()
+            pending = memoryview(chunk or b"")
+        ended = process.poll() is not None
+        readable, writable, _ = select.select(reading, [stdin] if feed else [], [], 0.2 if reading else 0.005)
+        if writable:
+            try:
+                pending = pending[os.write(stdin, pending[: 16 * _CHUNK]) :]
+            except BrokenPipeError:
+                feed = None
+        if readable and (data := os.read(stdout, _CHUNK)):
+            sink(data)
+        elif readable or ended:
+            reading = []

@@ -1,0 +1,53 @@
+"""The part of a receipt that tells of a remote."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Attempt(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    # `finished` says that the suites reached a verdict, whichever it was.
+    outcome: Literal["finished", "fault", "interrupted"]
+    reason: str | None = None
+    # The pod, sandbox, job or host.
+    machine: str | None = None
+    gpu_type: str | None = None
+    # For which the machine was held, and that times the number of GPUs.
+    seconds: float = 0
+    gpu_seconds: float = 0
+    # In US dollars, where the provider states a price.
+    cost: float | None = None
+
+
+class RemoteRun(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    url: str
+    name: str | None = None
+    # docker, apptainer, env or host.
+    runtime: str | None = None
+    bundle_sha256: str | None = None
+    attempts: list[Attempt] = []
+    # Over all attempts.
+    gpu_seconds: float = 0
+    cost: float | None = None
+    # The time of the passed receipt that `--reuse` took in place of a run.
+    reused: str | None = None
+
+    def after(self, attempt: Attempt) -> "RemoteRun":
+        attempts = [*self.attempts, attempt]
+        costs = [each.cost for each in attempts if each.cost is not None]
+        totals = {
+            "gpu_seconds": round(sum(each.gpu_seconds for each in attempts), 2),
+            "cost": round(sum(costs), 4) if costs else None,
+        }
+        return self.model_copy(update={"attempts": attempts, **totals})
+
+    def line(self) -> str:
+        if self.reused:
+            return f"reused the GPU run of {self.reused}: nothing was sent to {self.url}"
+        parts = [f"on {self.url}", *filter(None, [self.runtime]), f"{self.gpu_seconds:.0f} GPU seconds"]
+        parts += [f"${self.cost:.2f}"] if self.cost is not None else []
+        return ", ".join(parts + ([f"{len(self.attempts)} attempts"] if len(self.attempts) > 1 else []))
