@@ -1,16 +1,20 @@
 """Audits a built wheel. Only the disassembler runs in the runtime; the rest is read here."""
 
+import contextlib
 import dataclasses
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelkiln import __version__, digest
+from kernelkiln.audit.kernel import Kernel, arch_order
 from kernelkiln.cache import Cache, recall, write_json
 from kernelkiln.errors import Failure
-from kernelkiln.job import Job
 from kernelkiln.matrix import Target
 from kernelkiln.runtime import Place
+
+_JIT_NOTE = "the audit of machine code does not apply: the target has `jit: true`"
+# All the code that decides an audit.
+_SOURCES = ("audit/*.py", "inside/disassemble.py", "runner/arch.py", "runner/kernel_code.py", "runner/wheel.py")
 
 
 @dataclass(frozen=True)
@@ -20,66 +24,88 @@ class Audit:
     requirements: list[str]
     needed: list[str]
     instructions: dict[str, list[str]] = field(default_factory=dict)
+    kernel_list: list[Kernel] = field(default_factory=list)
+    # Code that the wheel holds and `arch` does not declare.
+    undeclared: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Whether the rules on machine code were left out.
+    jit: bool = False
+    triton_kernels: list[str] = field(default_factory=list)
 
     @property
     def arch(self) -> list[str]:
         """In the form that `arch` takes: machine code with PTX beside it is one entry."""
-        return sorted((code for code in self.kernels if f"{code}+PTX" not in self.kernels), key=_order)
+        return sorted((code for code in self.kernels if f"{code}+PTX" not in self.kernels), key=arch_order)
 
     @property
     def links_torch(self) -> bool:
         return any(name.startswith(("libtorch", "libc10")) for name in self.needed)
 
+    @property
+    def notes(self) -> list[str]:
+        """Lines for the user."""
+        return [*([_JIT_NOTE] if self.jit else []), *(f"warning: {warning}" for warning in self.warnings)]
 
-def _order(code: str) -> tuple[int, str]:
-    return len(code.partition(".")[0]), code
 
-
-def audit(wheel: Path, target: Target, modules: tuple[str, ...], place: Place, cache: Cache) -> Audit:
+def audit(
+    wheel: Path, target: Target, modules: tuple[str, ...], place: Place, cache: Cache, libraries: tuple[str, ...] = ()
+) -> Audit:
     """Raises Failure with all that is wrong."""
-    declared = target.model_dump(mode="json", include={"arch", "instructions"})
-    memo = cache.area("audits") / f"{digest.of_value([__version__, digest.of_file(wheel), declared, modules])}.json"
+    package = Path(__file__).parents[1]
+    sources = sorted(file for pattern in _SOURCES for file in package.glob(pattern))
+    code_key = digest.of_value([__version__, *map(digest.of_file, sources)])
+    declared = target.model_dump(mode="json", include={"arch", "instructions", "arch_only", "jit"})
+    key = digest.of_value([code_key, digest.of_file(wheel), declared, modules, libraries])
+    memo = cache.area("audits") / f"{key}.json"
     if isinstance(remembered := recall(memo), dict):
-        return Audit(**remembered)
-
-    from kernelkiln.audit import contents, gpu_code, rules
-
-    instructions = {arch.code: list(names) for arch, names in target.instructions.items()}
-    with cache.scratch() as work:
-        files: dict[str, list[str]] = {code: [] for code in instructions}
-
-        def keep(code: gpu_code.CodeObject) -> None:
-            if code.arch in files:
-                files[code.arch].append(f"{digest.of_bytes(code.data)}.elf")
-                (work / files[code.arch][-1]).write_bytes(code.data)
-
-        found = contents.read(wheel, keep)
-        problems = list(rules.problems(found, target.arch, modules))
-        wanted = {code: {"instructions": instructions[code], "files": files[code]} for code in files if files[code]}
-        for code, missing in _missing_instructions(wanted, work, place, cache).items():
-            if missing:
-                problems.append(
-                    f"the {code} machine code has no {', '.join(missing)} instruction. "
-                    "The kernel that should use it was left out, or took a slower path."
-                )
-    if problems:
-        raise Failure("the audit failed:\n" + "\n".join(f"  {problem}" for problem in problems))
-    counts = {code: len(names) for code, names in sorted(found.kernels.items())}
-    result = Audit(counts, list(found.requirements), sorted(found.needed), instructions)
+        with contextlib.suppress(TypeError, KeyError):
+            return Audit(**remembered | {"kernel_list": [Kernel(**each) for each in remembered["kernel_list"]]})
+    result = _examine(wheel, target, modules, libraries, place, cache, code_key)
     write_json(memo, dataclasses.asdict(result))
     return result
 
 
-def _missing_instructions(
-    wanted: dict[str, dict[str, list[str]]], work: Path, place: Place, cache: Cache
-) -> dict[str, list[str]]:
-    if not wanted:
-        return {}
-    # Files are named by their hashes, so an edit to Python alone finds this again.
-    memo = cache.area("audits") / f"{digest.of_value([__version__, wanted])}.json"
-    if not isinstance(missing := recall(memo), dict):
-        write_json(work / "wanted.json", wanted)
-        place.run(Job(("inside/disassemble.py",), work)).require("disassembling")
-        missing = json.loads((work / "missing.json").read_text())
-        write_json(memo, missing)
-    return dict(missing)
+def _examine(
+    wheel: Path,
+    target: Target,
+    modules: tuple[str, ...],
+    libraries: tuple[str, ...],
+    place: Place,
+    cache: Cache,
+    code_key: str,
+) -> Audit:
+    from kernelkiln.audit import contents, gaps, rules, triton_kernels
+    from kernelkiln.audit.elf import Damaged
+    from kernelkiln.audit.instructions import Search
+
+    wanted = {} if target.jit else {arch.code: list(names) for arch, names in target.instructions.items()}
+    with cache.scratch() as work:
+        search = Search(wanted, work, cache, code_key)
+        try:
+            found = contents.read(wheel, work, search.add)
+        except Damaged as error:
+            raise Failure(f"the audit failed: {wheel.name} is damaged: {error}") from error
+        counts, warnings, undeclared = found.counts, list(found.warnings), []
+        problems = list(rules.missing_files(found, modules, libraries))
+        if not target.jit:
+            absent = rules.absent_code(counts, target.arch)
+            # With a whole architecture absent, a list of its kernels would add nothing.
+            problems += [absent] if absent else gaps.problems(found.held, target.arch, target.arch_only)
+            problems += search.problems(place)
+            warnings += gaps.warnings(found.held, target.arch, target.arch_only)
+            if (undeclared := rules.undeclared(counts, target.arch)) and not absent:
+                warnings.append(rules.undeclared_warning(undeclared, target.arch))
+    if problems:
+        lines = (*problems, *(f"warning: {warning}" for warning in warnings))
+        raise Failure("the audit failed:\n" + "\n".join(f"  {line}" for line in lines))
+    return Audit(
+        kernels=counts,
+        requirements=list(found.requirements),
+        needed=sorted(found.needed),
+        instructions=wanted,
+        kernel_list=[each.kernel for each in found.held],
+        undeclared=undeclared,
+        warnings=warnings,
+        jit=target.jit,
+        triton_kernels=triton_kernels.in_wheel(wheel),
+    )

@@ -1,61 +1,172 @@
-"""What a wheel holds."""
+"""What a wheel holds. Binaries pass through the disk one by one, and their code through memory piece by piece."""
 
+import contextlib
 import email
+import errno
+import lzma
 import shutil
-import struct
 import tempfile
 import zipfile
-from collections import defaultdict
-from collections.abc import Callable
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-
-from kernelkiln.audit import gpu_code
-from kernelkiln.errors import Failure
+from kernelkiln.audit import amd, cubin, elf, host_code, names, nvidia
+from kernelkiln.audit.code_object import CodeObject, Usage
+from kernelkiln.audit.elf import Damaged, Elf, Span
+from kernelkiln.audit.kernel import Kernel, arch_order
+from kernelkiln.cache import require_room
 from kernelkiln.runner import wheel as wheels
+
+# All that zipfile raises for bad bytes, apart from OSError.
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, RuntimeError, ValueError)
+_MAX_METADATA = 2**24
+
+# One source file's code: the binary that holds it, and where.
+Unit = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Held:
+    kernel: Kernel
+    usage: dict[str, Usage]
+    units: frozenset[Unit]
+
+    @property
+    def binaries(self) -> set[str]:
+        return {binary for binary, _ in self.units}
 
 
 @dataclass(frozen=True)
 class Contents:
+    # As paths in site-packages.
+    files: tuple[str, ...]
     modules: frozenset[str]
     requirements: tuple[str, ...]
     # The shared libraries that its binaries ask for.
     needed: frozenset[str]
-    # Only architectures that hold a kernel: nvcc's linker adds empty code for others.
-    kernels: dict[str, set[str]]
+    held: tuple[Held, ...]
+    # For each architecture's code, the CUDA release that a driver must support to load it.
+    needs_cuda: dict[str, tuple[int, int]]
+    warnings: tuple[str, ...]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of kernels. Architectures with none are left out: nvcc's linker adds empty code for some."""
+        counts = Counter(code for each in self.held for code in each.kernel.arch)
+        return {code: counts[code] for code in sorted(counts, key=arch_order)}
 
 
-def read(wheel: Path, on_code: Callable[[gpu_code.CodeObject], None] = lambda code: None) -> Contents:
-    needed: set[str] = set()
-    kernels: dict[str, set[str]] = defaultdict(set)
-    with zipfile.ZipFile(wheel) as archive:
-        names = archive.namelist()
-        for name in names:
-            with archive.open(name) as member:
-                if member.read(4) != b"\x7fELF":
-                    continue
-            with archive.open(name) as member, tempfile.TemporaryFile() as copy:
-                shutil.copyfileobj(member, copy)
-                try:
-                    elf = ELFFile(copy)
-                    needed |= _needed(elf)
-                    for code in gpu_code.in_library(elf):
-                        if code.kernels:
-                            kernels[code.arch].update(code.kernels)
-                            on_code(code)
-                except (ELFError, ValueError, OverflowError, struct.error) as error:
-                    raise Failure(f"cannot read the GPU code in {name}: {error}") from error
-        metadata = b"".join(
-            archive.read(name) for name in names if name.endswith(".dist-info/METADATA") and name.count("/") == 1
-        )
-    requirements = email.message_from_bytes(metadata).get_all("Requires-Dist", [])
-    return Contents(frozenset(wheels.module_names(names)), tuple(requirements), frozenset(needed), dict(kernels))
+def read(wheel: Path, scratch: Path, on_code: Callable[[CodeObject], None] = lambda code: None) -> Contents:
+    """Raises Damaged."""
+    tally = _Tally(scratch, on_code)
+    with wheel.open("rb") as file:
+        with _unzipping("it is not a sound zip file"):
+            archive = zipfile.ZipFile(file)
+        for member in archive.infolist():
+            with _unzipping(f"{member.filename} does not unpack"), archive.open(member) as stream:
+                is_binary = stream.read(len(elf.MAGIC)) == elf.MAGIC
+            if is_binary:
+                require_room({scratch: member.file_size}, f"unpacking {member.filename}")
+                with tempfile.TemporaryFile(dir=scratch) as copy:
+                    _extract(archive, member, copy)
+                    tally.add(member.filename, Span(copy, 0, copy.tell()))
+        members = archive.namelist()
+        requirements = _requirements(archive)
+    return Contents(
+        files=tuple(filter(None, map(wheels.site_path, members))),
+        modules=frozenset(wheels.module_names(members)),
+        requirements=requirements,
+        needed=frozenset(tally.needed),
+        held=tuple(sorted(tally.held(), key=lambda each: (each.kernel.name, each.kernel.symbol))),
+        needs_cuda=tally.needs_cuda,
+        warnings=tuple(tally.warnings),
+    )
 
 
-def _needed(elf: ELFFile) -> set[str]:
-    dynamic = (section for section in elf.iter_sections() if isinstance(section, DynamicSection))
-    return {getattr(tag, "needed") for section in dynamic for tag in section.iter_tags("DT_NEEDED")}  # noqa: B009
+@contextlib.contextmanager
+def _unzipping(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_BAD_ZIP, OSError) as error:
+        # A bad offset fails a seek, and bz2 raises with no number. Other numbers are the disk's fault.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
+        raise Damaged(f"{problem} ({str(error) or 'it ends early'})") from error
+
+
+def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, copy: IO[bytes]) -> None:
+    with _unzipping(f"{member.filename} does not unpack"), archive.open(member) as stream:
+        shutil.copyfileobj(stream, copy, 2**20)
+
+
+def _requirements(archive: zipfile.ZipFile) -> tuple[str, ...]:
+    for name in archive.namelist():
+        if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
+            with _unzipping(f"{name} does not unpack"), archive.open(name) as stream:
+                text = stream.read(_MAX_METADATA).decode(errors="replace")
+            return tuple(map(str, email.message_from_string(text).get_all("Requires-Dist", [])))
+    return ()
+
+
+class _Tally:
+    def __init__(self, scratch: Path, on_code: Callable[[CodeObject], None]) -> None:
+        self.scratch, self.on_code = scratch, on_code
+        self.needed: set[str] = set()
+        self.warnings: list[str] = []
+        self.needs_cuda: dict[str, tuple[int, int]] = {}
+        self.usage: dict[str, dict[str, Usage]] = defaultdict(dict)
+        self.units: dict[str, set[Unit]] = defaultdict(set)
+        self.forms: dict[Unit, set[str]] = defaultdict(set)
+
+    def add(self, binary: str, span: Span) -> None:
+        try:
+            for code in self._code_in(binary, Elf(span)):
+                self._add_code((binary, code.unit), code)
+        except Damaged as error:
+            raise Damaged(f"cannot read the code in {binary}: {error}") from error
+
+    def _code_in(self, binary: str, file: Elf) -> Iterator[CodeObject]:
+        if file.machine == elf.CUDA:
+            yield cubin.read(file.span.read())
+        elif file.machine == elf.AMDGPU:
+            yield from filter(None, [amd.read(file.span.read())])
+        else:
+            self.needed |= file.needed()
+            if tuning := host_code.tuning(file):
+                self.warnings.append(f"{binary} {tuning}")
+            yield from nvidia.in_fatbins(file.content(".nv_fatbin"))
+            yield from amd.in_bundles(file.content(".hip_fatbin"), self.scratch)
+
+    def _add_code(self, unit: Unit, code: CodeObject) -> None:
+        self.forms[unit].add(code.arch)
+        if not code.kernels:
+            return
+        if code.needs_cuda:
+            self.needs_cuda[code.arch] = max(code.needs_cuda, self.needs_cuda.get(code.arch, (0, 0)))
+        for symbol, usage in code.kernels.items():
+            self.units[symbol].add(unit)
+            # Several files may instantiate one template.
+            if code.arch not in self.usage[symbol] or self.usage[symbol][code.arch].empty:
+                self.usage[symbol][code.arch] = usage
+        self.on_code(code)
+
+    def held(self) -> Iterator[Held]:
+        for symbol, usage in self.usage.items():
+            if names.is_marker(family := names.family(symbol)):
+                continue
+            arch = sorted(usage, key=arch_order)
+            absent = {code for unit in self.units[symbol] for code in self.forms[unit]} - usage.keys()
+            kernel = Kernel(
+                symbol=symbol,
+                name=names.readable(symbol),
+                family=family,
+                arch=arch,
+                empty=[code for code in arch if usage[code].empty],
+                library=names.is_library(family),
+                absent=sorted(absent, key=arch_order),
+            )
+            yield Held(kernel, {code: usage[code] for code in arch}, frozenset(self.units[symbol]))

@@ -1,29 +1,70 @@
-"""Where a wheel falls short of its target."""
+"""Where a wheel as a whole falls short of its target."""
 
+import fnmatch
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import PurePosixPath
 
 from kernelkiln.audit.contents import Contents
 from kernelkiln.errors import suggest
 from kernelkiln.runner.arch import Arch, CudaArch
 
 
-def problems(contents: Contents, archs: Sequence[Arch], modules: Sequence[str]) -> Iterator[str]:
-    if not contents.modules and not modules:
+def missing_files(contents: Contents, modules: Sequence[str], libraries: Sequence[str]) -> Iterator[str]:
+    if not contents.modules and not modules and not libraries:
         yield "the wheel holds no module, so no test could be of it. Check which packages the build includes."
     for module in modules:
         if module not in contents.modules:
             near = suggest(module, contents.modules) if contents.modules else "The wheel holds no module at all."
             yield f"module {module} is not in the wheel: the build left it out, or `modules` is wrong. {near}"
-    if absent := [code for arch in archs for code in _codes(arch) if code not in contents.kernels]:
-        yield f"the wheel has no kernel for {', '.join(absent)}. {_likely_cause(archs, contents.kernels)}"
+    shared = [file for file in contents.files if ".so" in file.rpartition("/")[2]]
+    for library in libraries:
+        if not any(_matches(file.split("/"), PurePosixPath(library).parts) for file in contents.files):
+            near = suggest(library, shared) if shared else "The wheel holds no shared library at all."
+            yield f"library {library} is not in the wheel: the build left it out, or `libraries` is wrong. {near}"
 
 
-def _codes(arch: Arch) -> list[str]:
-    return [arch.code, str(arch)] if isinstance(arch, CudaArch) and arch.ptx else [arch.code]
+def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As the glob that loads libraries does: only ** crosses folders."""
+    if not path or not pattern:
+        return not path and not pattern
+    if pattern[0] == "**":
+        return _matches(path, pattern[1:]) or _matches(path[1:], pattern)
+    return fnmatch.fnmatchcase(path[0], pattern[0]) and _matches(path[1:], pattern[1:])
 
 
-def _likely_cause(archs: Sequence[Arch], found: Collection[str]) -> str:
+def absent_code(found: Collection[str], archs: Sequence[Arch]) -> str | None:
+    absent = [code for code in _codes(archs) if code not in found]
+    if not absent:
+        return None
+    start = f"the wheel has no kernel for {', '.join(absent)}."
     if not found:
-        return "It has no GPU code at all: the build may skip it when it sees no GPU. Make it honour FORCE_CUDA=1."
-    variables = "TORCH_CUDA_ARCH_LIST or CUDAARCHS" if isinstance(archs[0], CudaArch) else "PYTORCH_ROCM_ARCH"
-    return f"It has kernels for {', '.join(sorted(found))}. Make the build take its list from {variables}."
+        return (
+            f"{start} It has no GPU code at all: the build may skip it when it sees no GPU. Make it honour "
+            "FORCE_CUDA=1, or set `build-gpu: pretend`. If kernels are compiled at run time, set `jit: true`."
+        )
+    return f"{start} It has kernels for {', '.join(found)}, so the build ignored `arch`. {_cure(archs)}"
+
+
+def undeclared(found: Collection[str], archs: Sequence[Arch]) -> list[str]:
+    return [code for code in found if code not in _codes(archs)]
+
+
+def undeclared_warning(codes: Sequence[str], archs: Sequence[Arch]) -> str:
+    start = f"the wheel also has code for {', '.join(codes)}, which `arch` does not declare and nothing checks."
+    if not archs:
+        return f"{start} Declare it, or make the build leave it out."
+    return f"{start} Declare it, or, if the build ignored `arch`, mend that. {_cure(archs)}"
+
+
+def _codes(archs: Sequence[Arch]) -> list[str]:
+    return list(dict.fromkeys(code for arch in archs for code in (arch.code, str(arch))))
+
+
+def _cure(archs: Sequence[Arch]) -> str:
+    own = "If the build reads a variable of its own, set that in `env`."
+    if not isinstance(archs[0], CudaArch):
+        return f"Remove its own --offload-arch flags, so that it takes the list from PYTORCH_ROCM_ARCH. {own}"
+    return (
+        "Remove its own -gencode and -arch flags, so that it takes the list from TORCH_CUDA_ARCH_LIST or CUDAARCHS: "
+        f'torch drops the list when any nvcc flag holds the letters "arch", even -march or a path. {own}'
+    )

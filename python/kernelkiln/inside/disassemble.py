@@ -1,4 +1,4 @@
-"""disassemble.py: seeks the instructions of wanted.json in code objects, and writes missing.json."""
+"""disassemble.py: seeks the instructions of wanted.json in code objects, and writes found.json."""
 
 from __future__ import annotations
 
@@ -46,14 +46,15 @@ def strike_out(wanted: set[str], file: str, amd: bool) -> None:
 
 
 def main() -> None:
-    missing = {}
+    found: dict[str, dict[str, dict[str, bool]]] = {}
     for arch, request in json.loads(Path("wanted.json").read_text()).items():
         wanted = set(request["instructions"])
         for file in request["files"]:
             if wanted:
+                sought = sorted(wanted)
                 strike_out(wanted, file, arch.startswith("gfx"))
-        missing[arch] = sorted(wanted)
-    Path("missing.json").write_text(json.dumps(missing))
+                found.setdefault(arch, {})[file] = {name: name not in wanted for name in sought}
+    Path("found.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":

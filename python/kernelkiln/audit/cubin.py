@@ -1,0 +1,102 @@
+"""NVIDIA's machine code. The attributes are undocumented: `cuobjdump --dump-elf` names and prints them."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kernelkiln.audit.code_object import CodeObject, Usage
+from kernelkiln.audit.elf import Damaged, Elf, Span
+
+_IS_KERNEL = 0x10
+_SIZED = 4
+_ATTRIBUTE = struct.Struct("<BBH")
+_PARAM_CBANK, _FRAME_SIZE, _MIN_STACK_SIZE, _EXIT_OFFSETS, _REGCOUNT = 0x0A, 0x11, 0x12, 0x1C, 0x2F
+_API_VERSION, _SYSCALL_OFFSETS, _ANNOTATIONS = 0x37, 0x46, 0x55
+_SPILL_REFILL = 1
+_UNKNOWN_STACK = 0xFFFFFFFF
+# An empty kernel sets its stack pointer and exits, before Volta after some NOPs.
+_EMPTY_EXIT, _EMPTY_EXIT_BEFORE_VOLTA = 0x10, 0x30
+# One that prints or asserts takes a few dozen instructions.
+_STUB_SIZE = 0x400
+
+Attributes = dict[int, list[int]]
+
+
+def arch_name(sm: int, suffix: str) -> str:
+    if not 10 <= sm < 1000:
+        raise Damaged(f"code claims to be for sm_{sm}")
+    return f"{sm // 10}.{sm % 10}{suffix}"
+
+
+def read(data: bytes, arch: str | None = None) -> CodeObject:
+    """`arch` is what the fat binary around it says, if there is one."""
+    elf = Elf(Span.of(data))
+    arch = arch or _own_arch(elf)
+    figures: dict[int, dict[int, int]] = defaultdict(dict)
+    for kind, words in _attributes(elf.content(".nv.info").read()):
+        if len(words) == 2:
+            figures[words[0]][kind] = words[1]
+    kernels, versions = {}, []
+    for symbol in elf.symbols():
+        if symbol.other & _IS_KERNEL and symbol.name not in kernels:
+            own: Attributes = defaultdict(list)
+            for kind, words in _attributes(elf.content(f".nv.info.{symbol.name}").read()):
+                own[kind] += words
+            versions += own[_API_VERSION]
+            kernels[symbol.name] = _usage(elf, symbol.name, figures[symbol.number], own, int(arch.partition(".")[0]))
+    # Any driver of the toolkit's major version runs its machine code.
+    return CodeObject(arch, kernels, data, needs_cuda=(max(versions) // 10, 0) if versions else None)
+
+
+def _own_arch(elf: Elf) -> str:
+    if elf.abi_version < 8:
+        return arch_name(elf.flags & 0xFF, "a" if elf.flags & 0x800 else "")
+    options = elf.content(".note.nv.tkinfo").read()
+    sm = elf.flags >> 8 & 0xFF
+    return arch_name(sm, next((each for each in "af" if f"sm_{sm}{each}".encode() in options), ""))
+
+
+def _attributes(data: bytes) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Those that hold a list of 32-bit words."""
+    position = 0
+    while position + _ATTRIBUTE.size <= len(data):
+        form, kind, size = _ATTRIBUTE.unpack_from(data, position)
+        position += _ATTRIBUTE.size
+        if form == _SIZED:
+            if position + size > len(data):
+                raise Damaged("an attribute of a kernel runs past its end")
+            yield kind, struct.unpack_from(f"<{size // 4}I", data, position)
+            position += size
+
+
+def _usage(elf: Elf, name: str, figures: dict[int, int], own: Attributes, major: int) -> Usage:
+    text, shared = elf.named.get(f".text.{name}"), elf.named.get(f".nv.shared.{name}")
+    # Recursion leaves the whole stack's size unknown.
+    stack = figures.get(_MIN_STACK_SIZE, _UNKNOWN_STACK)
+    return Usage(
+        empty=_is_stub(elf.content(f".text.{name}"), own, major),
+        registers=figures.get(_REGCOUNT, text and text.info >> 24),
+        spills=own[_ANNOTATIONS][::2].count(_SPILL_REFILL),
+        stack=figures.get(_FRAME_SIZE, 0) if stack == _UNKNOWN_STACK else stack,
+        shared=shared.size if shared else 0,
+    )
+
+
+def _is_stub(text: Span, own: Attributes, major: int) -> bool:
+    """It ends at once, or traps, prints or asserts without reading any parameter."""
+    exits = own[_EXIT_OFFSETS]
+    if not 0 < text.size <= _STUB_SIZE:
+        return False
+    if len(exits) == 1 and exits[0] <= (_EMPTY_EXIT if major >= 7 else _EMPTY_EXIT_BEFORE_VOLTA):
+        return True
+    if len(own[_PARAM_CBANK]) != 2 or (exits and not own[_SYSCALL_OFFSETS]):
+        return False
+    size, start = divmod(own[_PARAM_CBANK][1], 2**16)
+    return size > 0 and not _mentions(text.read(), range(start, start + size), major)
+
+
+def _mentions(code: bytes, offsets: range, major: int) -> bool:
+    """Whether any instruction has one of these offsets where a constant's address can stand."""
+    width, shifts = (16, (32, 37, 38)) if major >= 7 else (8, (18, 20))
+    words = (int.from_bytes(code[at : at + 8], "little") for at in range(0, len(code), width))
+    return any(word >> shift & 0xFFFF in offsets for word in words for shift in shifts)

@@ -1,0 +1,124 @@
+"""Kernels that have no working code on a declared architecture."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from kernelkiln.audit.contents import Held, Unit
+from kernelkiln.audit.kernel import Kernel
+from kernelkiln.runner.arch import Arch, CudaArch
+
+ArchOnly = Mapping[str, Sequence[Arch]]
+# What +PTX and `f` promise beyond the GPU that they name.
+_FUTURE_GPU, _LAST_MINOR = CudaArch(99, 9), 9
+_SHOWN = 10
+
+
+class Lookup:
+    """Finds a kernel's code, or its twin's: a wheel may hold a library for each architecture, and load one."""
+
+    def __init__(self, held: Sequence[Held]) -> None:
+        self.namesakes: dict[str, list[Held]] = defaultdict(list)
+        for each in held:
+            self.namesakes[each.kernel.name].append(each)
+
+    def code_for(self, held: Held, gpu: Arch) -> str | None:
+        """None if nothing runs there. A kernel that is empty everywhere lacks nothing."""
+        twins = (other for other in self.namesakes[held.kernel.name] if other.binaries.isdisjoint(held.binaries))
+        code = held.kernel.code_for(gpu)
+        if code and (code not in held.kernel.empty or _may_be_empty(held.kernel)):
+            return code
+        return next((twin.kernel.code_for(gpu) for twin in twins if twin.kernel.works_on(gpu)), None)
+
+
+def _may_be_empty(kernel: Kernel) -> bool:
+    # A library launches only those of its kernels that suit the GPU.
+    return kernel.library or kernel.empty == kernel.arch
+
+
+def problems(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) -> Iterator[str]:
+    lookup, required = Lookup(held), _required(held, archs, arch_only)
+    groups: dict[tuple[str, tuple[Arch, ...], bool], list[Kernel]] = defaultdict(list)
+    for each in held:
+        kernel = each.kernel
+        unserved = {
+            arch: gpu for arch in required[kernel.symbol] for gpu in _gpus(arch) if not lookup.code_for(each, gpu)
+        }
+        if unserved:
+            is_stub = all(kernel.code_for(gpu) for gpu in unserved.values())
+            groups[kernel.family, tuple(unserved), is_stub].append(kernel)
+    for (_, lacking, is_stub), kernels in list(groups.items())[:_SHOWN]:
+        working = [code for code in kernels[0].arch if code not in kernels[0].empty]
+        fault = "is an empty stub on" if is_stub else "has no code that runs on"
+        yield f"{_describe(kernels)} {fault} {_listed(lacking)}. It has code for {_listed(working) or 'none'}."
+    if len(groups) > _SHOWN:
+        yield f"{len(groups) - _SHOWN} more kernel families fall short. `kiln audit WHEEL` lists them."
+    if groups:
+        (family, lacking, _), kernels = next(iter(groups.items()))
+        served = [f'"{arch}"' for arch in archs if all(kernels[0].works_on(gpu) for gpu in _gpus(arch))]
+        served = served or [f'"{code}"' for code in kernels[0].arch if code not in kernels[0].empty]
+        yield (
+            "Compile each for every declared architecture or, if it is never launched on the others, say so in the "
+            f"target: arch-only: {{'{re.escape(family)}': [{', '.join(served)}]}}"
+        )
+
+
+def warnings(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) -> Iterator[str]:
+    for pattern in arch_only:
+        if not any(_matches(pattern, each.kernel) for each in held):
+            yield f"`arch-only` has '{pattern}', which matches no kernel. `kiln audit WHEEL` lists their names."
+    required = _required(held, archs, arch_only)
+    own = (each.kernel for each in held if not each.kernel.library and required[each.kernel.symbol])
+    hollow = [kernel for kernel in own if kernel.empty == kernel.arch]
+    if families := sorted({kernel.family for kernel in hollow}):
+        named = ", ".join(families[:_SHOWN]) + (f" and {len(families) - _SHOWN} more" if families[_SHOWN:] else "")
+        yield (
+            f"{len(hollow)} kernel{' is' if len(hollow) == 1 else 's are'} empty on every architecture ({named}). "
+            "If a feature macro guards the body, declare the architecture that has it, such as 9.0a for 9.0."
+        )
+
+
+def _required(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) -> dict[str, list[Arch]]:
+    """By symbol, the architectures on which it must work."""
+    narrowed = {pattern: [each for each in only if _is_served(each, archs)] for pattern, only in arch_only.items()}
+    required: dict[str, list[Arch]] = {}
+    of_unit: dict[Unit, list[Arch]] = {}
+    for each in sorted(held, key=lambda each: each.kernel.library):
+        lists = [only for pattern, only in narrowed.items() if _matches(pattern, each.kernel)]
+        if each.kernel.library and not lists and all(unit in of_unit for unit in each.units):
+            # Nobody wrote it, and its file's own kernels say where that file is used.
+            lists = [of_unit[unit] for unit in each.units]
+        own = list(dict.fromkeys(arch for only in lists or [archs] for arch in only))
+        required[each.kernel.symbol] = own
+        for unit in () if each.kernel.library else each.units:
+            of_unit[unit] = list(dict.fromkeys((*of_unit.get(unit, ()), *own)))
+    return required
+
+
+def _is_served(arch: Arch, declared: Sequence[Arch]) -> bool:
+    """Targets may share one `arch-only`, and declare only some of what it lists."""
+    return any(each.runs_natively_on(arch) for each in declared)
+
+
+def _matches(pattern: str, kernel: Kernel) -> bool:
+    return bool(re.search(pattern, kernel.name) or re.search(pattern, kernel.family))
+
+
+def _gpus(arch: Arch) -> list[Arch]:
+    """The GPUs that a declared architecture promises to serve, or the two ends of their range."""
+    if not isinstance(arch, CudaArch):
+        return [arch]
+    gpu = CudaArch(arch.major, arch.minor)
+    if arch.suffix == "f":
+        return [gpu, CudaArch(arch.major, _LAST_MINOR)]
+    return [gpu, _FUTURE_GPU] if arch.ptx and not arch.suffix else [gpu]
+
+
+def _describe(kernels: Sequence[Kernel]) -> str:
+    if len(kernels) == 1 and len(kernels[0].name) <= 160:
+        return f"kernel {kernels[0].name}"
+    return f"kernel {kernels[0].family} ({len(kernels)} instance{'s' if len(kernels) > 1 else ''})"
+
+
+def _listed(archs: Sequence[Arch | str]) -> str:
+    return ", ".join(map(str, archs))

@@ -1,0 +1,53 @@
+"""Seeks instructions in machine code. The disassembler runs in the runtime, and only on code that it has not seen."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernelkiln import digest
+from kernelkiln.audit.code_object import CodeObject
+from kernelkiln.cache import Cache, recall, write_json
+from kernelkiln.job import Job
+from kernelkiln.runtime import Place
+
+
+class Search:
+    def __init__(self, wanted: dict[str, list[str]], work: Path, cache: Cache, code_key: str) -> None:
+        self.wanted, self.work, self.cache, self.code_key = wanted, work, cache, code_key
+        # For each architecture and file, whether it holds each instruction that was ever sought there.
+        self.known: dict[str, dict[str, dict[str, bool]]] = {}
+
+    def add(self, code: CodeObject) -> None:
+        if code.arch in self.wanted:
+            file = f"{digest.of_bytes(code.data)}.elf"
+            known = remembered if isinstance(remembered := recall(self._memo(file)), dict) else {}
+            self.known.setdefault(code.arch, {})[file] = known
+            if any(name not in known for name in self._missing(code.arch)):
+                (self.work / file).write_bytes(code.data)
+
+    def problems(self, place: Place) -> Iterator[str]:
+        request = {
+            arch: {"instructions": missing, "files": unsure}
+            for arch, files in self.known.items()
+            for missing in [self._missing(arch)]
+            if (unsure := [file for file, known in files.items() if any(name not in known for name in missing)])
+        }
+        if request:
+            write_json(self.work / "wanted.json", request)
+            place.run(Job(("inside/disassemble.py",), self.work)).require("disassembling")
+            for arch, files in json.loads((self.work / "found.json").read_text()).items():
+                for file, found in files.items():
+                    self.known[arch][file] |= found
+                    write_json(self._memo(file), self.known[arch][file])
+        for arch in self.known:
+            if missing := self._missing(arch):
+                yield (
+                    f"the {arch} machine code has no {', '.join(missing)} instruction. "
+                    "The kernel that should use it was left out, or took a slower path."
+                )
+
+    def _missing(self, arch: str) -> list[str]:
+        return sorted(name for name in self.wanted[arch] if not any(k.get(name) for k in self.known[arch].values()))
+
+    def _memo(self, file: str) -> Path:
+        return self.cache.area("audits") / f"{digest.of_value([self.code_key, file])}.json"
