@@ -1,5 +1,6 @@
 # Targets and images are named in matrix.yaml, never here. Variables:
 #   RUNTIME=docker|env|host   ARGS="-k fast" (for pytest)   MATRIX=FILE   KILN=COMMAND (skips the set-up)
+#   For test-TARGET: ON=URL|NAME   REUSE=1   DRY_RUN=1
 PYTHON ?= python3
 VENV := .venv
 MATRIX ?= matrix.yaml
@@ -13,6 +14,7 @@ quote = '$(subst ','\'',$(1))'
 FILE = -f $(call quote,$(MATRIX))
 WHERE = $(FILE) $(if $(RUNTIME),--runtime $(call quote,$(RUNTIME)))
 IT = $(call quote,$*) $(WHERE)
+REMOTE = $(if $(ON),--on $(call quote,$(ON))) $(if $(REUSE),--reuse) $(if $(DRY_RUN),--dry-run)
 NAMED = $(foreach name,$(TARGETS),$(call quote,$(name)))
 INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
@@ -21,7 +23,7 @@ INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
 help:
 	@echo 'make check-TARGET      build it and run its CPU suites'
-	@echo 'make test-TARGET       the same, then its GPU suites'
+	@echo 'make test-TARGET       the same, then its GPU suites; ON=ssh://box runs those there'
 	@echo 'make build-TARGET, bundle-TARGET, bench-TARGET, shell-TARGET, reproduce-TARGET, nix-TARGET, image-IMAGE'
 	@echo 'make list, validate, lock, ci, report, clean'
 	@echo 'make publish REGISTRY=R [TARGETS="A B"], release TARGETS="A B"'
@@ -55,7 +57,7 @@ check-%: $(SETUP) always
 	$(KILN) check $(IT) $(if $(ARGS),-- $(ARGS))
 
 test-%: $(SETUP) always
-	$(KILN) test $(IT) $(if $(ARGS),-- $(ARGS))
+	$(KILN) test $(IT) $(REMOTE) $(if $(ARGS),-- $(ARGS))
 
 bench-%: $(SETUP) always
 	$(KILN) bench $(IT)

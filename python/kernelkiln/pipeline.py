@@ -36,6 +36,10 @@ from kernelkiln.runner.verdict import Stop, Verdict
 from kernelkiln.runtime import Place, RuntimeName
 
 Command = Literal["build", "bundle", "check", "test", "bench"]
+_FROM_THE_RUNNER = (
+    *("verdict", "reason", "pytest_args", "load", "gpus", "drift"),
+    *("suites", "coverage", "benchmarks", "versions"),
+)
 
 
 @dataclass(frozen=True)
@@ -237,5 +241,4 @@ class TargetRun:
                 pytest_args=self.request.pytest_args,
                 on_line=self.progress.note,
             )
-        taken = ("verdict", "reason", "pytest_args", "load", "gpus", "drift", "suites", "benchmarks", "versions")
-        self.receipt = self.receipt.but(**{name: getattr(ran, name) for name in taken})
+        self.receipt = self.receipt.but(**{name: getattr(ran, name) for name in _FROM_THE_RUNNER})

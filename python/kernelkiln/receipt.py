@@ -12,7 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from kernelkiln import __version__, digest
 from kernelkiln.cache import recall, write_json
 from kernelkiln.errors import BadInput
+from kernelkiln.remote.record import RemoteRun
 from kernelkiln.runner.benchmark import BenchmarkResult
+from kernelkiln.runner.coverage import Coverage
 from kernelkiln.runner.judge import SuiteResult
 from kernelkiln.runner.plan import Drift
 from kernelkiln.runner.verdict import Verdict
@@ -98,6 +100,8 @@ class Receipt(Part):
     gpus: list[dict[str, str]] = []
     drift: list[Drift] = []
     suites: dict[str, SuiteResult] = {}
+    coverage: Coverage | None = None
+    remote: RemoteRun | None = None
     benchmarks: dict[str, BenchmarkResult] = {}
     # Of Python and the main packages, where the run took place.
     versions: dict[str, str] = {}

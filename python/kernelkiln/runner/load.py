@@ -72,7 +72,7 @@ def import_modules(plan: Plan, workspace: Workspace, stub: dict[str, str], where
         mismatch = fit.wrong_torch(plan.linked_torch, answer and answer["torch"])
         if mismatch:
             raise Stop("incomplete", mismatch)
-    names = [*plan.modules, *(import_check.LIBRARY + pattern for pattern in getattr(plan, "libraries", []))]
+    names = [*plan.modules, *(import_check.LIBRARY + pattern for pattern in plan.libraries)]
     # The dynamic loader takes a stub's folder only from a new process's variables.
     answer = _ask_in_fork(names, workspace, log) if "torch" in sys.modules and not stub else None
     if not answer or answer["errors"]:
