@@ -135,13 +135,10 @@ class TargetRun:
 
     def _build_and_test(self, place: Place) -> None:
         tests = suite_files.collect(self.matrix, self.matrix.suites_of(self.name).values())
-        target = self.matrix.targets[self.name]
         where: Where = "builder" if place.facts.runtime == "host" else "locked"
-        with standing_by(place, target_variables(target), self.cache) as standby:
+        with standing_by(place, target_variables(self.matrix.targets[self.name]), self.cache) as standby:
             wheel = self._build(standby, tests)
-            found = audit(wheel, target, self.matrix.modules_of(self.name), place, self.cache)
-            described = {"arch": found.arch, "kernels": found.kernels, "instructions": found.instructions}
-            self.receipt = self.receipt.but(wheel=self.receipt.wheel.model_copy(update=described))
+            found = self._audit(place, wheel)
             self._load(standby, wheel, found, where)
         tests = suite_files.without_packages(tests, wheel)
         if self.request.command == "build":
@@ -181,6 +178,18 @@ class TargetRun:
             ),
         )
         return self.out / built.file
+
+    def _audit(self, place: Place, wheel: Path) -> Audit:
+        matrix, name = self.matrix, self.name
+        found = audit(
+            wheel, matrix.targets[name], matrix.modules_of(name), place, self.cache, matrix.libraries_of(name)
+        )
+        for note in found.notes:
+            self.progress.note(note)
+        described = {key: getattr(found, key) for key in ("arch", "kernels", "instructions", "undeclared", "warnings")}
+        described["audit"] = "not applicable" if found.jit else "held"
+        self.receipt = self.receipt.but(wheel=self.receipt.wheel.model_copy(update=described))
+        return found
 
     def _load(self, place: Standby, wheel: Path, found: Audit, where: Where) -> None:
         plan = plans.make(self.matrix, self.image, self.receipt, found)

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -56,6 +56,11 @@ class Wheel(Part):
     arch: list[str] = []
     kernels: dict[str, int] = {}
     instructions: dict[str, list[str]] = {}
+    # Code that the wheel holds and `arch` does not declare.
+    undeclared: list[str] = []
+    warnings: list[str] = []
+    # The audit of machine code does not apply to a `jit` target.
+    audit: Literal["held", "not applicable"] | None = None
 
 
 class Build(Part):

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from . import fit, import_check, import_trace
+from . import fit, import_check, import_trace, symbols
 from .plan import Plan
 from .verdict import Stop
 from .workspace import NO_GPU, Workspace
@@ -82,7 +82,8 @@ def import_modules(plan: Plan, workspace: Workspace, stub: dict[str, str], where
             "failed",
             f"Python died while importing {', '.join([*plan.modules, *getattr(plan, 'libraries', [])])}: {words}",
         )
-    errors = "; ".join(f"{name} does not import: {error}" for name, error in answer["errors"].items())
+    explained = {name: symbols.explain(error, answer["torch"]) for name, error in answer["errors"].items()}
+    errors = "; ".join(f"{name} does not import: {error}" for name, error in explained.items())
     if (
         errors
         and where != "locked"
