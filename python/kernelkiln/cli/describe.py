@@ -1,11 +1,13 @@
 """Commands that read the matrix and do nothing."""
 
 import json
+from typing import Annotated
 
 import typer
 
 from kernelkiln.cli.app import FileOption, JsonOption, app, load
-from kernelkiln.matrix.export import as_json
+from kernelkiln.matrix.export import as_json, as_rows
+from kernelkiln.matrix.model import Tier
 
 
 @app.command()
@@ -17,20 +19,35 @@ def validate(context: typer.Context, file: FileOption = None, json_output: JsonO
 
 
 @app.command("list")
-def list_targets(context: typer.Context, file: FileOption = None, json_output: JsonOption = False) -> None:
+def list_targets(
+    context: typer.Context,
+    patterns: Annotated[list[str] | None, typer.Argument(metavar="[TARGET...]", help="Names or globs.")] = None,
+    file: FileOption = None,
+    tier: Annotated[Tier | None, typer.Option(help="Only the targets of this tier of CI.")] = None,
+    json_output: JsonOption = False,
+) -> None:
     """Show the targets."""
     from rich.console import Console
     from rich.table import Table
 
     matrix = load(context, file)
+    names = [name for name in matrix.select("target", patterns or ["*"]) if not tier or tier in matrix.tiers_of(name)]
     if json_output:
-        print(json.dumps([{"name": name, **target} for name, target in as_json(matrix)["targets"].items()], indent=2))
+        print(json.dumps(as_rows(matrix, names), indent=2))
         return
     table = Table("target", "image", "arch", "gpu", "suites", box=None, pad_edge=False)
-    for name, target in matrix.targets.items():
-        gpu = matrix.gpu_of(name)
+    for name in names:
+        target, gpu = matrix.targets[name], matrix.gpu_of(name)
         wanted = f"{gpu.count} x {gpu.arch or matrix.image_of(name).vendor}" if gpu else "-"
         table.add_row(name, target.image, " ".join(map(str, target.arch)) or "-", wanted, " ".join(target.suites))
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 1000
     console.print(table)
+
+
+@app.command("schema")
+def print_schema() -> None:
+    """Print a JSON Schema of the matrix, for editors."""
+    from kernelkiln.matrix.schema import schema
+
+    print(json.dumps(schema(), indent=2))

@@ -1,195 +1,98 @@
-"""Combinations of keys that cannot work, found offline."""
+"""What cannot work, found offline: names that lead nowhere here, and a suite's combinations of keys."""
 
-import re
+import fnmatch
 from collections.abc import Iterator, Mapping, Set
 
-from packaging.requirements import Requirement
-
 from kernelkiln.errors import suggest
-from kernelkiln.matrix import toolkits
 from kernelkiln.matrix.document import Location, Problem
-from kernelkiln.matrix.model import Image, Matrix, Target
-from kernelkiln.matrix.torch_stack import is_torch_stack
-from kernelkiln.runner.arch import AmdArch, Arch, CudaArch
+from kernelkiln.matrix.image_checks import check_image
+from kernelkiln.matrix.model import Matrix, Suite
+from kernelkiln.matrix.target_checks import check_target
+
+Declared = Mapping[str, Set[str]]
 
 
-def check(matrix: Matrix, declared: Mapping[str, Set[str]]) -> Iterator[Problem]:
+def check(matrix: Matrix, declared: Declared) -> Iterator[Problem]:
     """`declared` also names the entries that did not parse, so that one mistake gives one error."""
     for name, image in matrix.images.items():
-        yield from _image(("images", name), image)
-        yield from _torch(("images", name, "torch"), image)
-    for name, target in matrix.targets.items():
-        where = ("targets", name)
-        yield from _references(where, name, target, matrix, declared)
-        yield from _flags(where, target)
-        if target.image in matrix.images:
-            yield from _archs((*where, "arch"), target, matrix.images[target.image])
-            yield from _gpu((*where, "gpu"), target, matrix)
-    for key, names in (("release", matrix.ci.release), ("pypi", matrix.ci.pypi)):
-        for index, name in enumerate(names or ()):
-            if name not in declared["targets"]:
-                yield Problem(("ci", key, index), f"there is no target '{name}'. {suggest(name, declared['targets'])}")
+        yield from check_image(("images", name), image)
+    for name in matrix.targets:
+        yield from _references(matrix, name, declared)
+        yield from _stand_in(matrix, name, declared)
+        yield from check_target(matrix, name)
+    for name, suite in matrix.suites.items():
+        yield from _ranks(("suites", name), suite)
+        yield from _gpu_keys(("suites", name), suite, matrix, declared)
+    yield from _ci(matrix, declared)
 
 
-def _image(where: Location, image: Image) -> Iterator[Problem]:
-    if toolkits.release(image.python) < (3, 9):
-        yield Problem((*where, "python"), f"Python {image.python} is too old. Use 3.9 or newer.")
-    if image.cuda and image.rocm:
-        yield Problem((*where, "rocm"), "an image has `cuda` or `rocm`, not both. Make two images.")
-    if image.dockerfile and not image.base:
-        yield Problem((*where, "dockerfile"), "a Dockerfile builds on a base. Add `base: NAME@sha256:DIGEST`.")
-    if image.install_torch and not (image.base and image.torch):
-        yield Problem((*where, "install-torch"), "this needs `base` and `torch`. Add them or remove it.")
-    if image.cuda and toolkits.release(image.cuda) not in toolkits.CUDA_ARCHS:
-        if min(toolkits.CUDA_ARCHS) < toolkits.release(image.cuda) < max(toolkits.CUDA_ARCHS):
-            known = ", ".join(map(toolkits.text, toolkits.CUDA_ARCHS))
-            yield Problem((*where, "cuda"), f"there is no CUDA {image.cuda}. Use one of: {known}.")
-        else:
-            message = f"CUDA {image.cuda} is unknown to kiln. Its compiler will judge the architectures."
-            yield Problem((*where, "cuda"), message, warning=True)
-    if image.torch_cuda and toolkits.release(image.torch_cuda)[0] != toolkits.release(image.cuda or "0.0")[0]:
-        yield Problem((*where, "torch-cuda"), "this needs a `cuda` of the same major version. Correct it or remove it.")
-    for index, text in enumerate(image.pip):
-        if image.torch_source == "base" and is_torch_stack(Requirement(text).name):
-            message = f"'{text}' is not installed over a base: it must already hold it. Remove it here."
-            yield Problem((*where, "pip", index), message, warning=True)
+def _exists(where: Location, kind: str, name: str, declared: Declared) -> Iterator[Problem]:
+    if name not in (known := declared[f"{kind}s"]):
+        cure = suggest(name, known)
+        if kind == "image" and fnmatch.filter(known, name):
+            cure = f'For a target on each image that matches, write `axes: {{image: "{name}"}}`.'
+        yield Problem(where, f"there is no {kind} '{name}'. {cure}")
 
 
-def _torch(where: Location, image: Image) -> Iterator[Problem]:
-    if not image.torch:
-        return
-    flavour = image.torch.partition("+")[2]
-    if flavour and not image.index and image.torch_source != "base":
-        if not (flavour == "cpu" and image.torch_source == "conda"):
-            yield Problem(where, f"PyPI has no '+{flavour}' build. Add the `index` that has it, or drop the suffix.")
-        return
-    if cuda := re.fullmatch(r"cu(\d\d)(\d)", flavour):
-        built_for = (int(cuda[1]), int(cuda[2]))
-    elif image.torch_source == "pypi":
-        built_for = toolkits.PYPI_TORCH_CUDA.get(toolkits.release(image.torch), (0, 0))
-    else:
-        if flavour.startswith("rocm") and image.cuda:
-            yield Problem(where, f"torch {image.torch} is a ROCm build in a CUDA image. Use a CUDA build.")
-        return
-    if image.rocm:
-        yield Problem(
-            where,
-            f"torch {image.torch} is a CUDA build in a ROCm image. Use a '+rocm' build and its `index`.",
-        )
-    elif image.cuda and image.torch_cuda:
-        if built_for not in ((0, 0), toolkits.release(image.torch_cuda)):
-            fact = f"torch {image.torch} is built for CUDA {toolkits.text(built_for)}, not {image.torch_cuda}."
-            yield Problem((*where[:-1], "torch-cuda"), f"{fact} Correct it or remove it.")
-    elif image.cuda and built_for == (0, 0):
-        yield Problem(
-            where,
-            f"torch {image.torch} is unknown to kiln. Its CUDA is checked after the build.",
-            warning=True,
-        )
-    elif image.cuda and built_for != toolkits.release(image.cuda):
-        fact = f"torch {image.torch} is built for CUDA {toolkits.text(built_for)}, and the image has {image.cuda}."
-        cure = f'Set cuda: "{toolkits.text(built_for)}", or choose a torch built for {image.cuda}.'
-        if can_work := built_for[0] == toolkits.release(image.cuda)[0]:
-            cure += f' If you mean it, add torch-cuda: "{toolkits.text(built_for)}".'
-        yield Problem(where, f"{fact} {cure}", warning=can_work)
-
-
-def _references(
-    where: Location, name: str, target: Target, matrix: Matrix, declared: Mapping[str, Set[str]]
-) -> Iterator[Problem]:
-    if target.image not in declared["images"]:
-        cure = suggest(target.image, declared["images"])
-        yield Problem((*where, "image"), f"there is no image '{target.image}'. {cure}")
+def _references(matrix: Matrix, name: str, declared: Declared) -> Iterator[Problem]:
+    where, target = ("targets", name), matrix.targets[name]
+    yield from _exists((*where, "image"), "image", target.image, declared)
+    seen = set()
     for index, suite in enumerate(target.suites):
-        if suite not in declared["suites"]:
-            cure = suggest(suite, declared["suites"])
-            yield Problem((*where, "suites", index), f"there is no suite '{suite}'. {cure}")
-        elif suite in target.suites[:index]:
+        if suite in seen:
             yield Problem((*where, "suites", index), f"suite '{suite}' is listed twice. Keep one.")
+        seen.add(suite)
+        yield from _exists((*where, "suites", index), "suite", suite, declared)
     for index, benchmark in enumerate(target.benchmarks):
-        if benchmark not in declared["benchmarks"]:
-            cure = suggest(benchmark, declared["benchmarks"])
-            yield Problem((*where, "benchmarks", index), f"there is no benchmark '{benchmark}'. {cure}")
+        yield from _exists((*where, "benchmarks", index), "benchmark", benchmark, declared)
+    if target.remote is not None:
+        yield from _exists((*where, "remote"), "remote", target.remote, declared)
+
+
+def _stand_in(matrix: Matrix, name: str, declared: Declared) -> Iterator[Problem]:
+    where, target = ("targets", name, "without-gpu"), matrix.targets[name]
     if (stand_in := target.without_gpu) is None:
         return
-    where = (*where, "without-gpu")
     if stand_in not in declared["targets"]:
-        yield Problem(where, f"there is no target '{stand_in}'. {suggest(stand_in, declared['targets'])}")
+        yield from _exists(where, "target", stand_in, declared)
     elif stand_in == name or (stand_in in matrix.targets and matrix.targets[stand_in].without_gpu):
         yield Problem(where, f"'{stand_in}' has a stand-in itself. Name a target that has none.")
-    elif not _needs_gpu(target, matrix) and all(suite in matrix.suites for suite in target.suites):
+    elif not matrix.gpu_of(name) and all(suite in matrix.suites for suite in target.suites):
         yield Problem(where, "this target needs no GPU, so it needs no stand-in. Add `gpu` or remove this.")
 
 
-def _needs_gpu(target: Target, matrix: Matrix) -> bool:
-    return bool(target.gpu) or any(matrix.suites[name].gpu for name in target.suites if name in matrix.suites)
+def _ranks(where: Location, suite: Suite) -> Iterator[Problem]:
+    if suite.launcher and not suite.ranks:
+        yield Problem((*where, "launcher"), "this needs the number of processes. Add `ranks: 2` or more.")
+    elif not suite.launcher and (suite.ranks or suite.nodes > 1):
+        key = "ranks" if suite.ranks else "nodes"
+        yield Problem((*where, key), "nothing would start the ranks. Add `launcher: torchrun` or `launcher: mpirun`.")
+    elif suite.ranks and suite.ranks % suite.nodes:
+        message = f"{suite.ranks} ranks in all do not spread evenly over {suite.nodes} nodes. Use a multiple."
+        yield Problem((*where, "ranks"), message)
 
 
-def _flags(where: Location, target: Target) -> Iterator[Problem]:
-    codes = {arch.code for arch in target.arch}
-    if "9.0a" not in codes:
-        cure = "Hopper-only code needs 9.0a in `arch`: plain 9.0 leaves it out. Add 9.0a."
-        if target.force_sm90:
-            yield Problem((*where, "force-sm90"), cure)
-        elif target.env.get("FORCE_SM90") == "1":
-            yield Problem((*where, "env", "FORCE_SM90"), cure)
-    if target.force_sm90 and target.env.get("FORCE_SM90", "1") != "1":
-        yield Problem((*where, "env", "FORCE_SM90"), "this contradicts `force-sm90: true`. Remove one.")
-    for arch in target.instructions:
-        if arch.code not in codes:
-            yield Problem((*where, "instructions"), f"{arch} is not in `arch`. {suggest(arch.code, codes)}")
-
-
-def _archs(where: Location, target: Target, image: Image) -> Iterator[Problem]:
-    if image.vendor and not target.arch and not target.jit:
-        example = '["9.0a"]' if image.cuda else "[gfx942]"
-        yield Problem(where, f"a target on a GPU image says what to compile for. Add `arch: {example}`.")
-    for index, arch in enumerate(target.arch):
-        if arch.vendor != image.vendor:
-            key = "cuda" if isinstance(arch, CudaArch) else "rocm"
-            yield Problem(
-                (*where, index),
-                f"{arch} needs `{key}`, which image '{target.image}' lacks. Use another image.",
-            )
-        elif isinstance(arch, CudaArch) and image.cuda:
-            yield from _cuda_arch((*where, index), arch, image.cuda)
-        elif isinstance(arch, AmdArch) and image.rocm:
-            yield from _amd_arch((*where, index), arch, image.rocm, target.arch, own_compiler=not image.base)
-
-
-def _cuda_arch(where: Location, arch: CudaArch, cuda: str) -> Iterator[Problem]:
-    offered = toolkits.CUDA_ARCHS.get(toolkits.release(cuda))
-    if offered is None or arch.code in offered:
+def _gpu_keys(where: Location, suite: Suite, matrix: Matrix, declared: Declared) -> Iterator[Problem]:
+    if suite.must_launch and not suite.gpu:
+        yield Problem((*where, "must-launch"), "this suite sees no GPU, so it launches nothing. Add `gpu: true`.")
+    elif suite.must_launch and suite.wrapper:
+        yield Problem((*where, "must-launch"), "launches are not recorded under a `wrapper`. Remove one of the two.")
+    if (other := suite.defers_to) is None:
         return
-    others = [toolkits.text(version) for version, codes in toolkits.CUDA_ARCHS.items() if arch.code in codes]
-    cure = f"Remove it, or use CUDA {' or '.join(others[-3:])}." if others else suggest(arch.code, offered)
-    yield Problem(where, f"CUDA {cuda} cannot compile for {arch.code}. {cure}")
+    where = (*where, "defers-to")
+    if suite.gpu:
+        yield Problem(where, "a GPU suite can run all its tests. Remove this, or `gpu: true`.")
+    elif other in matrix.suites and not matrix.suites[other].gpu:
+        yield Problem(where, f"suite '{other}' has no GPU either. Name one with `gpu: true`.")
+    else:
+        yield from _exists(where, "suite", other, declared)
 
 
-def _amd_arch(
-    where: Location, arch: AmdArch, rocm: str, listed: tuple[Arch, ...], *, own_compiler: bool
-) -> Iterator[Problem]:
-    if arch.features and AmdArch(arch.processor) in listed:
-        yield Problem(where, f"{arch.processor} is listed both with and without features. Keep one form.")
-    since = toolkits.ROCM_SINCE.get(arch.processor)
-    if since is None:
-        yield Problem(where, f"{arch.processor} is unknown to kiln. The compiler will judge it.", warning=True)
-    elif since > (6, 0) and toolkits.release(rocm) < since:
-        # An image with no base compiles with a newer clang than its ROCm's, which may know the processor.
-        message = f"ROCm {rocm} does not support {arch.processor}. Remove it, or use {toolkits.text(since)} or newer."
-        yield Problem(where, message, warning=own_compiler and toolkits.release(rocm) >= (6, 3))
-
-
-def _gpu(where: Location, target: Target, matrix: Matrix) -> Iterator[Problem]:
-    if _needs_gpu(target, matrix) and not matrix.images[target.image].vendor:
-        yield Problem(
-            where,
-            f"this target needs a GPU, and image '{target.image}' has no `cuda` or `rocm`. Use another.",
-        )
-    if (target.tiers or target.runner) and not _needs_gpu(target, matrix):
-        key = (*where[:-1], "tiers" if target.tiers else "runner")
-        yield Problem(key, "this is for GPU jobs, and the target needs no GPU. Remove it.", warning=True)
-    gpu = target.gpu.arch if target.gpu else None
-    if gpu and target.arch and not any(arch.runs_on(gpu) for arch in target.arch):
-        listed = ", ".join(map(str, target.arch))
-        yield Problem((*where, "arch"), f"a {gpu} GPU cannot run code built for {listed}. Add {gpu.code} to `arch`.")
+def _ci(matrix: Matrix, declared: Declared) -> Iterator[Problem]:
+    for key, patterns in (("release", matrix.ci.release), ("pypi", matrix.ci.pypi)):
+        for index, pattern in enumerate(patterns or ()):
+            if pattern not in declared["targets"] and not fnmatch.filter(declared["targets"], pattern):
+                yield from _exists(("ci", key, index), "target", pattern, declared)
+    all_parsed = matrix.targets and len(matrix.targets) == len(declared["targets"])
+    if all_parsed and not any(target.pull_request for target in matrix.targets.values()):
+        yield Problem(("targets",), "a pull request would pass with nothing built. Leave `pull-request` on for one.")

@@ -12,6 +12,7 @@ from kernelkiln.errors import BadInput
 MAX_BYTES = 4_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 500_000
+MAX_ERRORS = 100
 
 Location = tuple[str | int, ...]
 
@@ -30,6 +31,34 @@ class Document:
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    _errors: int = 0
+    _values: int = 0
+
+    def report(self, *problems: Problem) -> None:
+        for problem in problems:
+            self.problems.append(problem)
+            self._errors += not problem.warning
+            if self._errors > MAX_ERRORS:
+                raise BadInput("\n".join([*self.messages(), f"{self.path}: stopped after {MAX_ERRORS} errors."]))
+
+    def spend(self, values: int, line: int) -> None:
+        """Counts values before they are made."""
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise BadInput(
+                f"{self.path}:{line}: error: aliases, `extends` and `axes` expand to more than {MAX_VALUES:,} values. "
+                "Remove what repeats itself, or split the file."
+            )
+
+    def messages(self) -> tuple[str, ...]:
+        """In the order of the file. A mistake that several entries share is told once."""
+        alike: dict[tuple[int, str], dict[Location, Problem]] = {}
+        for problem in sorted(self.problems, key=self.line_of):
+            alike.setdefault((self.line_of(problem), problem.message), {}).setdefault(problem.where[:2], problem)
+        groups = (list(problems.values()) for problems in alike.values())
+        return tuple(
+            self.describe(first) + (f" (Also in {len(rest)} more.)" if rest else "") for first, *rest in groups
+        )
 
     def line_of(self, problem: Problem) -> int:
         where = problem.where
@@ -41,6 +70,11 @@ class Document:
         key = ".".join(part for part in problem.where if isinstance(part, str))
         kind = "warning" if problem.warning else "error"
         return f"{self.path}:{self.line_of(problem)}: {kind}: {key + ': ' if key else ''}{problem.message}"
+
+
+def weight(text: str) -> int:
+    """A long text counts as several values, since it costs as much to copy and check."""
+    return 1 + len(text) // 100
 
 
 def read(path: Path) -> Document:
@@ -89,7 +123,6 @@ def _check_depth(path: Path, text: str) -> None:
 class _Flattener:
     def __init__(self, document: Document) -> None:
         self.document = document
-        self.visited = 0
 
     def value(self, node: yaml.Node, where: Location, depth: int) -> Any:
         self._count(node, depth)
@@ -111,6 +144,7 @@ class _Flattener:
             self._count(key, depth)
             if key.tag == "tag:yaml.org,2002:merge":
                 for source in item.value if isinstance(item, yaml.SequenceNode) else [item]:
+                    self._count(source, depth)
                     if isinstance(source, yaml.MappingNode):
                         merged = self._entries(source, where, depth + 1) | merged
                     else:
@@ -125,14 +159,14 @@ class _Flattener:
         return merged | own
 
     def _report(self, node: yaml.Node, where: Location, message: str) -> None:
-        self.document.problems.append(Problem(where, message, line=_line(node)))
+        self.document.report(Problem(where, message, line=_line(node)))
 
     def _count(self, node: yaml.Node, depth: int) -> None:
-        self.visited += 1
-        if depth > MAX_DEPTH or self.visited > MAX_VALUES:
+        self.document.spend(weight(node.value) if isinstance(node, yaml.ScalarNode) else 1, _line(node))
+        if depth > MAX_DEPTH:
             raise BadInput(
-                f"{self.document.path}:{_line(node)}: error: aliases expand to more than {MAX_VALUES:,} values "
-                f"or {MAX_DEPTH} levels. Remove the alias that repeats or contains itself."
+                f"{self.document.path}:{_line(node)}: error: aliases nest more than {MAX_DEPTH} deep. "
+                "Remove the alias that contains itself."
             )
 
 

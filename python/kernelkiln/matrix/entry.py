@@ -7,3 +7,7 @@ class Entry(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, alias_generator=lambda name: name.replace("_", "-")
     )
+
+
+def keys_of(model: type[Entry]) -> list[str]:
+    return [name.replace("_", "-") for name in model.model_fields]

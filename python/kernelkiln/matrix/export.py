@@ -1,5 +1,6 @@
 """The matrix as JSON, with defaults filled in and architectures in canonical form."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from kernelkiln.matrix.entry import Entry
@@ -17,6 +18,7 @@ def as_json(matrix: Matrix) -> dict[str, Any]:
             "gpu": gpu and dump(gpu),
             "modules": list(matrix.modules_of(name)),
             "libraries": list(matrix.libraries_of(name)),
+            "tiers": list(matrix.tiers_of(name)),
             "variant": matrix.variant_of(name),
         }
         return dump(entry) | effective | {"variables": target_variables(entry)}
@@ -32,3 +34,13 @@ def as_json(matrix: Matrix) -> dict[str, Any]:
         "benchmarks": {name: dump(benchmark) for name, benchmark in matrix.benchmarks.items()},
         "remotes": {name: dump(remote) for name, remote in matrix.remotes.items()},
     }
+
+
+def as_rows(matrix: Matrix, names: Iterable[str]) -> list[dict[str, Any]]:
+    """One object for each target, with the versions of its image, so that a CI needs no second look-up."""
+    targets = as_json(matrix)["targets"]
+    facts = ("python", "torch", "cuda", "rocm", "vendor")
+    return [
+        {"name": name, **targets[name], **{fact: getattr(matrix.image_of(name), fact) for fact in facts}}
+        for name in names
+    ]

@@ -1,6 +1,7 @@
 """From a file to a checked Matrix, with every error reported at once."""
 
 import dataclasses
+import fnmatch
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,10 +11,14 @@ from pydantic_core import ErrorDetails
 
 from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import checks, paths, values
+from kernelkiln.matrix.arch_key import place_archs, with_arch_words
 from kernelkiln.matrix.document import Document, Location, Problem, read
-from kernelkiln.matrix.entry import Entry
+from kernelkiln.matrix.entry import Entry, keys_of
+from kernelkiln.matrix.expansion import expand
 from kernelkiln.matrix.model import (
     FORMAT_VERSION,
+    REQUIRED_SECTIONS,
+    SECTIONS,
     Benchmark,
     Ci,
     Gpu,
@@ -25,11 +30,7 @@ from kernelkiln.matrix.model import (
     Top,
 )
 from kernelkiln.matrix.remotes import Remote
-from kernelkiln.matrix.variables import ARCH_VARIABLES
-from kernelkiln.runner import arch
 
-MAX_ENTRIES = 10_000
-SECTIONS = ("images", "targets", "suites", "benchmarks", "remotes")
 E = TypeVar("E", bound=Entry)
 
 _NAME: TypeAdapter[str] = TypeAdapter(values.Name)
@@ -41,84 +42,96 @@ _EXPECTED = {
     "bool_parsing": "expected a switch. Write true or false.",
     "bool_type": "expected a switch. Write true or false.",
     "int_parsing": "expected a whole number. Write it in digits.",
+    "int_type": "expected a whole number. Write it in digits.",
+    "float_parsing": "expected a number. Write it in digits, with no unit.",
+    "float_type": "expected a number. Write it in digits, with no unit.",
     "too_short": "the list is empty, so nothing would be tested. Add an entry.",
 }
 
 
 def load(path: Path) -> Matrix:
-    document = read(path)
-    top = _top_level(document)
+    document, declared = _read_expanded(path)
+    top = document.data
     project = _entry(document, Project, ("project",), top.get("project") or {})
+    ci = _entry(document, Ci, ("ci",), top.get("ci") or {}) or Ci()
     matrix = Matrix(
         file=path,
         project=project or Project(),
-        images=_section(document, Image, "images", top["images"]),
-        targets=_section(document, Target, "targets", top["targets"]),
-        suites=_section(document, Suite, "suites", top["suites"]),
-        benchmarks=_section(document, Benchmark, "benchmarks", top["benchmarks"]),
-        remotes=_section(document, Remote, "remotes", top["remotes"]),
+        images=_section(document, Image, "images"),
+        targets=_section(document, Target, "targets"),
+        suites=_section(document, Suite, "suites"),
+        benchmarks=_section(document, Benchmark, "benchmarks"),
+        remotes=_section(document, Remote, "remotes"),
         registry=(_entry(document, Top, (), {"registry": top.get("registry")}) or Top()).registry,
-        ci=_entry(document, Ci, ("ci",), top.get("ci") or {}) or Ci(),
+        ci=ci,
     )
-    document.problems += checks.check(matrix, {name: top[name].keys() for name in SECTIONS})
-    document.problems += paths.missing(matrix, matrix.images, matrix.suites, matrix.benchmarks)
-    messages = _describe(document, document.problems)
+    for problem in checks.check(matrix, declared):
+        document.report(problem)
+    document.report(*paths.missing(matrix, matrix.images, matrix.suites, matrix.benchmarks))
     if not all(problem.warning for problem in document.problems):
-        raise BadInput("\n".join(messages))
-    return dataclasses.replace(matrix, warnings=messages)
+        raise BadInput("\n".join(document.messages()))
+    spelled_out = {key: _matching(getattr(ci, key), matrix.targets) for key in ("release", "pypi")}
+    return dataclasses.replace(matrix, ci=ci.model_copy(update=spelled_out), warnings=document.messages())
 
 
 def require_files(
     matrix: Matrix, images: Iterable[str], suites: Iterable[str] = (), benchmarks: Iterable[str] = ()
 ) -> None:
     """Refuse to start work whose project, Dockerfile or tests are not there."""
-    missing = paths.missing(matrix, images, suites, benchmarks)
-    if absent := [dataclasses.replace(problem, warning=False) for problem in missing]:
-        raise BadInput("\n".join(_describe(read(matrix.file), absent)))
+    if missing := list(paths.missing(matrix, images, suites, benchmarks)):
+        document, _ = _read_expanded(matrix.file)
+        document.report(*(dataclasses.replace(problem, warning=False) for problem in missing))
+        raise BadInput("\n".join(document.messages()))
 
 
-def _describe(document: Document, problems: list[Problem]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(document.describe, sorted(problems, key=document.line_of))))
+def _matching(patterns: tuple[str, ...] | None, names: Iterable[str]) -> tuple[str, ...] | None:
+    return patterns and tuple(dict.fromkeys(name for each in patterns for name in fnmatch.filter(names, each)))
 
 
-def _top_level(document: Document) -> dict[str, Any]:
-    if not isinstance(document.data, dict):
+def _read_expanded(path: Path) -> tuple[Document, dict[str, set[str]]]:
+    """The document, and every name in each section, also of the entries that could not be expanded."""
+    document = read(path)
+    _check_top_level(document)
+    declared = {section: broken | document.data[section].keys() for section, broken in expand(document).items()}
+    for key in (key for key in REQUIRED_SECTIONS if not declared[key]):
+        document.report(Problem((key,), f"no {key} are defined. Add one as `NAME: {{...}}`."))
+    return document, declared
+
+
+def _check_top_level(document: Document) -> None:
+    if not isinstance(top := document.data, dict):
         cure = "Start it with `version: 1`, then add images, targets and suites."
         raise BadInput(document.describe(Problem((), f"this is not a matrix. {cure}")))
-    top = dict(document.data)
     version = top.get("version")
     if version is None:
-        document.problems.append(Problem((), f"the key 'version' is missing. Add `version: {FORMAT_VERSION}`."))
+        document.report(Problem((), f"the key 'version' is missing. Add `version: {FORMAT_VERSION}`."))
     elif version != str(FORMAT_VERSION):
         message = f"this kiln reads version {FORMAT_VERSION}, not {version}. Correct it or upgrade kiln."
-        document.problems.append(Problem(("version",), message))
+        document.report(Problem(("version",), message))
     known = ("version", "project", "registry", "ci", *SECTIONS)
     for key in top:
         if key not in known and not key.startswith("x-"):
-            document.problems.append(Problem((key,), f"unknown key '{key}'. {suggest(key, known)}"))
-    for key in SECTIONS:
-        if key in ("benchmarks", "remotes") and not top.get(key):
-            top[key] = {}
-        elif not isinstance(top.get(key), dict) or not top[key]:
-            document.problems.append(Problem((key,), f"no {key} are defined. Add one as `NAME: {{...}}`."))
-            top[key] = {}
-        elif len(top[key]) > MAX_ENTRIES:
-            raise BadInput(document.describe(Problem((key,), f"more than {MAX_ENTRIES:,} {key}. Split the file.")))
-    return top
+            document.report(Problem((key,), f"unknown key '{key}'. {suggest(key, known)}"))
+    for key in (key for key in SECTIONS if not isinstance(top.get(key), dict)):
+        if top.get(key) and key not in REQUIRED_SECTIONS:
+            document.report(Problem((key,), "expected a mapping. Write each entry as `NAME: {...}`."))
+        top[key] = {}
 
 
-def _section(document: Document, model: type[E], section: str, entries: dict[str, Any]) -> dict[str, E]:
+def _section(document: Document, model: type[E], section: str) -> dict[str, E]:
     parsed = {}
-    for name, data in entries.items():
+    for name, data in document.data[section].items():
         where = (section, name)
         try:
             _NAME.validate_python(name)
         except ValidationError as error:
-            document.problems += [_problem(where, details) for details in error.errors()]
+            document.report(*(_problem(where, details) for details in error.errors()))
         if model is Target and isinstance(data, dict):
-            data = _with_arch_from_env(document, where, data)
+            data = with_arch_words(document, where, data)
         if entry := _entry(document, model, where, data or {}):
             parsed[name] = entry
+            if isinstance(entry, Target):
+                place_archs(document, where, data.get("arch") or [], entry.arch)
     return parsed
 
 
@@ -127,7 +140,7 @@ def _entry(document: Document, model: type[E], where: Location, data: Any) -> E 
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        document.problems += [_problem(where, details) for details in error.errors() if not _is_echo(details)]
+        document.report(*(_problem(where, details) for details in error.errors() if not _is_echo(details)))
         return None
 
 
@@ -140,41 +153,20 @@ def _known_keys(document: Document, model: type[Entry], where: Location, data: A
     """Report and drop unknown keys, so that the rest of the entry is still checked. An empty key is unset."""
     if not isinstance(data, dict):
         return data
-    known = [field.alias or name for name, field in model.model_fields.items()]
+    known = keys_of(model)
     kept = {}
     for key, value in data.items():
         if key not in known:
-            document.problems.append(Problem((*where, key), f"unknown key '{key}'. {suggest(key, known)}"))
+            document.report(Problem((*where, key), f"unknown key '{key}'. {suggest(key, known)}"))
         elif model is Target and key == "gpu" and value is not None:
             kept[key] = _known_keys(document, Gpu, (*where, key), value)
         elif key in ("env", "pip-env") and isinstance(value, dict):
             kept[key] = {name: "" if text is None else text for name, text in value.items()}
+        elif key in ("instructions", "arch-only") and isinstance(value, dict):
+            kept[key] = {name: listed for name, listed in value.items() if listed is not None}
         elif value is not None:
             kept[key] = value
     return kept
-
-
-def _with_arch_from_env(document: Document, where: Location, data: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(data.get("env"), dict):
-        return data
-    data = data | {"env": dict(data["env"])}
-    for variable in ARCH_VARIABLES:
-        if (listed := data["env"].pop(variable, None)) is None:
-            continue
-        if data.get("arch") is None:
-            data["arch"] = listed
-            document.lines[(*where, "arch")] = document.lines[(*where, "env", variable)]
-        elif _arch_set(listed) != _arch_set(data["arch"]):
-            message = "this means `arch`, which says something else. Keep only `arch`."
-            document.problems.append(Problem((*where, "env", variable), message))
-    return data
-
-
-def _arch_set(value: Any) -> set[arch.Arch] | None:
-    try:
-        return set(TypeAdapter(values.Archs).validate_python(value))
-    except ValidationError:
-        return None
 
 
 def _problem(where: Location, details: ErrorDetails) -> Problem:

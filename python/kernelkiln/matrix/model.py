@@ -5,11 +5,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
 from kernelkiln.errors import BadInput, suggest
+from kernelkiln.matrix import placeholders
 from kernelkiln.matrix import values as v
 from kernelkiln.matrix.entry import Entry
 from kernelkiln.matrix.remotes import Remote
@@ -77,7 +78,7 @@ class Image(Entry):
 
 
 class Gpu(Entry):
-    arch: v.OneArch | None = None
+    arch: v.GpuArch | None = None
     count: Annotated[int, Field(ge=1)] = 1
 
 
@@ -86,8 +87,8 @@ class Target(Entry):
     suites: Annotated[tuple[str, ...], v.Many, Field(min_length=1)]
     arch: v.Archs = ()
     force_sm90: v.SwitchOrVariable = False
-    env: dict[v.Variable, v.Text] = {}
-    instructions: dict[v.OneArch, Annotated[tuple[v.Instruction, ...], v.Many]] = {}
+    env: v.Env = {}
+    instructions: v.Instructions = {}
     gpu: Gpu | None = None
     without_gpu: str | None = None
     modules: Annotated[tuple[v.Module, ...] | None, v.Many] = None
@@ -122,7 +123,7 @@ class Suite(Entry):
     min_passed: Annotated[int, Field(ge=1)] = 1
     allowed_skips: Annotated[tuple[v.Pattern, ...], v.Many] = ()
     files: Annotated[tuple[v.InnerPath, ...], v.Many] = ()
-    env: dict[v.Variable, v.Text] = {}
+    env: v.Env = {}
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
     isolate: bool = False
     # None leaves the rule to kiln, and an empty list opts out.
@@ -138,7 +139,7 @@ class Benchmark(Entry):
     script: v.InnerPath
     args: tuple[v.Text, ...] = ()
     files: Annotated[tuple[v.InnerPath, ...], v.Many] = ()
-    env: dict[v.Variable, v.Text] = {}
+    env: v.Env = {}
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
     # The share by which a figure may worsen before it is a regression.
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.05
@@ -146,6 +147,18 @@ class Benchmark(Entry):
 
 class Top(Entry):
     registry: v.Registry | None = None
+
+
+# Images come before targets, whose axes may range over them.
+SECTIONS: dict[str, type[Entry]] = {
+    "images": Image,
+    "targets": Target,
+    "suites": Suite,
+    "benchmarks": Benchmark,
+    "remotes": Remote,
+}
+REQUIRED_SECTIONS = ("images", "targets", "suites")
+_Run = TypeVar("_Run", Suite, Benchmark)
 
 
 @dataclass(frozen=True)
@@ -182,10 +195,14 @@ class Matrix:
         return self.images[self.targets[target].image]
 
     def suites_of(self, target: str) -> dict[str, Suite]:
-        return {name: self.suites[name] for name in self.targets[target].suites}
+        return {name: self._for_target(self.suites[name], target) for name in self.targets[target].suites}
 
     def benchmarks_of(self, target: str) -> dict[str, Benchmark]:
-        return {name: self.benchmarks[name] for name in self.targets[target].benchmarks}
+        return {name: self._for_target(self.benchmarks[name], target) for name in self.targets[target].benchmarks}
+
+    def _for_target(self, entry: _Run, target: str) -> _Run:
+        env = placeholders.fill(entry.env, self.targets[target].arch)
+        return entry if env == entry.env else entry.model_copy(update={"env": env})
 
     def modules_of(self, target: str) -> tuple[str, ...]:
         own = self.targets[target].modules
@@ -197,8 +214,12 @@ class Matrix:
 
     def gpu_of(self, target: str) -> Gpu | None:
         """The declared GPU. A GPU suite implies one."""
-        needed = any(suite.gpu for suite in self.suites_of(target).values())
+        needed = any(self.suites[name].gpu for name in self.targets[target].suites if name in self.suites)
         return self.targets[target].gpu or (Gpu() if needed else None)
+
+    def tiers_of(self, target: str) -> tuple[Tier, ...]:
+        own = self.targets[target].tiers
+        return own if own is not None else ("label", "manual") if self.gpu_of(target) else ()
 
     def variant_of(self, target: str) -> str:
         """The folder of the index that holds its wheel, named as PyTorch names its own."""

@@ -24,6 +24,9 @@ def missing(
     if not any((matrix.project_dir / name).is_file() for name in ("pyproject.toml", "setup.py")):
         message = f"'{matrix.project.path}' has no pyproject.toml or setup.py. {cure}"
         yield Problem(("project", "path"), message, warning=True)
+    for index, entry in enumerate(matrix.project.requirements):
+        if not (matrix.root / entry).is_file():
+            yield Problem(("project", "requirements", index), f"'{entry}' is not a file. {cure}", warning=True)
     for name in images:
         dockerfile = matrix.images[name].dockerfile
         if dockerfile and not (matrix.root / dockerfile).is_file():

@@ -1,13 +1,24 @@
 """The kinds of value that matrix keys take. Each error names its cure."""
 
+import functools
 import re
 import shlex
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
+from kernelkiln.matrix import placeholders
 from kernelkiln.runner import arch
 
 
@@ -41,7 +52,20 @@ def _arch_words(value: Any) -> Any:
 def _arch(value: Any) -> arch.Arch:
     if not isinstance(value, str):
         raise ValueError("expected an architecture. Write it like 9.0a or gfx942.")
-    return arch.parse(value)
+    if len(words := arch.split(value)) > 1:
+        raise ValueError(f"'{value}' stands for {' and '.join(words[:5])}. Name one architecture.")
+    return arch.parse(words[0] if words else value)
+
+
+def _without_ptx(each: arch.Arch) -> arch.Arch:
+    return arch.parse(each.code)
+
+
+def _once_each(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+    parsed = parse(value)
+    if len({each.code for each in parsed}) < len(value):
+        raise ValueError("one architecture is a key twice, in two spellings. Join their lists.")
+    return parsed
 
 
 def _inside_folder(text: str) -> str:
@@ -57,9 +81,14 @@ def _inside_wheel(text: str) -> str:
     return text
 
 
+@functools.cache
+def _switch() -> TypeAdapter[bool]:
+    return TypeAdapter(bool)
+
+
 def _switch_or_variable(value: Any) -> bool | str:
     try:
-        return TypeAdapter(bool).validate_python(value)
+        return _switch().validate_python(value)
     except ValidationError:
         # A plain word is more likely a mistyped switch than a variable.
         if isinstance(value, str) and re.fullmatch(r"[A-Z][A-Z0-9]*|(?=\w*_)[A-Za-z_]\w*", value, re.ASCII):
@@ -107,6 +136,7 @@ Name = Annotated[
     _shaped(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", "a usable name. Use up to 100 letters, digits, '.', '_' and '-'"),
 ]
 Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name. Use letters, digits and '_'")]
+Env = dict[Variable, Annotated[Text, AfterValidator(placeholders.check)]]
 Module = Annotated[str, _shaped(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "a module's name. Write it like package._native")]
 Instruction = Annotated[str, _shaped(r"[A-Za-z][\w.]*", "an instruction. Write it like HGMMA")]
 PythonVersion = Annotated[str, _shaped(r"3\.[0-9]+(\.[0-9]+)?", "a Python version. Write it like 3.12")]
@@ -139,4 +169,6 @@ SwitchOrVariable = Annotated[bool | str, PlainValidator(_switch_or_variable, jso
 PipRequirement = Annotated[str, AfterValidator(_requirement)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 OneArch = Annotated[arch.Arch, PlainValidator(_arch, json_schema_input_type=str), PlainSerializer(str)]
+GpuArch = Annotated[OneArch, AfterValidator(_without_ptx)]
+Instructions = Annotated[dict[OneArch, Annotated[tuple[Instruction, ...], Many]], WrapValidator(_once_each)]
 Archs = Annotated[tuple[OneArch, ...], BeforeValidator(_arch_words), AfterValidator(arch.merge)]

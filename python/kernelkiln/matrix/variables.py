@@ -1,5 +1,6 @@
 """The environment that a target gives its build and its tests."""
 
+from kernelkiln.matrix import placeholders
 from kernelkiln.matrix.model import Target
 from kernelkiln.runner.arch import CudaArch
 
@@ -19,4 +20,4 @@ def target_variables(target: Target) -> dict[str, str]:
         variables["FORCE_CUDA"] = "1"
     if target.sm90_variable:
         variables[target.sm90_variable] = "1"
-    return variables | target.env
+    return variables | placeholders.fill(target.env, target.arch)

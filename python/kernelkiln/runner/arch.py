@@ -68,10 +68,13 @@ Arch = Union[CudaArch, AmdArch]
 # What torch means by each name.
 _FAMILIES = {
     "maxwell": "5.0 5.2+PTX",
+    "maxwell+tegra": "5.3",
     "pascal": "6.0 6.1+PTX",
     "volta": "7.0+PTX",
+    "volta+tegra": "7.2",
     "turing": "7.5+PTX",
     "ampere": "8.0 8.6+PTX",
+    "ampere+tegra": "8.7",
     "ada": "8.9+PTX",
     "hopper": "9.0+PTX",
 }
@@ -89,7 +92,9 @@ def parse(text: str) -> Arch:
         if len({feature[:-1] for feature in features}) < len(features):
             raise ValueError(f"'{text}' turns one feature both on and off. Keep one of the two.")
         return AmdArch(amd[1], features)
-    if word in ("native", "all", "all-major", "auto", "common", "blackwell"):
+    if re.fullmatch(r"(sm_?)?([3-9]|1[0-9])[af]?(\+ptx)?", word):
+        raise ValueError(f"'{text}' has no minor version, so it could mean several. Write it like 9.0 or 12.0.")
+    if word in ("native", "all", "all-major", "auto", "common", "blackwell", "blackwell+tegra"):
         raise ValueError(f"'{text}' means different things on different machines. List each architecture.")
     if word.startswith("compute_") or word.endswith("-virtual"):
         raise ValueError(f"'{text}' asks for PTX with no machine code. Write it like 9.0+PTX.")
@@ -98,7 +103,7 @@ def parse(text: str) -> Arch:
 
 def split(text: str) -> list[str]:
     """The words of a list written with spaces, commas or semicolons, family names spelled out."""
-    words = [word for word in re.split(r"[\s,;]+", re.sub(r"\s+\+", "+", text)) if word]
+    words = [word for word in re.split(r"[\s,;]+", re.sub(r"(?<!\s)\s+\+", "+", text)) if word]
     return [part for word in words for part in _FAMILIES.get(word.lower(), word).split()]
 
 

@@ -1,0 +1,66 @@
+"""`{arch}` in a value of `env`: the target's architectures, in the form that a project reads."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from kernelkiln.errors import suggest
+from kernelkiln.runner.arch import AmdArch, Arch, CudaArch
+
+# Doubled braces stand for single ones. Every other brace, and the shell's ${arch}, is left alone.
+_PLACEHOLDER = re.compile(
+    r"(?<!\$)(?<!\$\{)(?P<escaped>\{)?\{arch(?:\.(?P<form>\w*))?(?::(?P<separator>[^{}]*))?\}(?(escaped)\})"
+)
+
+
+def _number(arch: CudaArch) -> str:
+    return arch.code.replace(".", "")
+
+
+def _gencode(arch: CudaArch) -> list[str]:
+    kinds = ("sm", "compute") if arch.ptx else ("sm",)
+    return [f"-gencode=arch=compute_{_number(arch)},code={kind}_{_number(arch)}" for kind in kinds]
+
+
+_FORMS: dict[str, tuple[Callable[[CudaArch], list[str]], Callable[[AmdArch], str]]] = {
+    "code": (lambda arch: [arch.code], str),
+    "number": (lambda arch: [_number(arch)], str),
+    "sm": (lambda arch: [f"sm_{_number(arch)}"], str),
+    "capability": (lambda arch: [f"{arch.major}.{arch.minor}"], lambda arch: arch.processor),
+    "cc": (lambda arch: [f"{arch.major}{arch.minor}"], lambda arch: arch.processor),
+    "cmake": (lambda arch: [arch.cmake], str),
+    "flags": (_gencode, lambda arch: f"--offload-arch={arch}"),
+}
+
+
+def check(text: str) -> str:
+    for found in _placeholders(text):
+        if found["form"] is not None and found["form"] not in _FORMS:
+            raise ValueError(f"{found[0]} names no form of the architectures. {suggest(found['form'], _FORMS)}")
+        if found["separator"] == "":
+            raise ValueError(f"{found[0]} has no separator. Put one after the colon, as in {{arch:,}}.")
+    return text
+
+
+def uses_arch(text: str) -> bool:
+    return bool(_placeholders(text))
+
+
+def fill(env: dict[str, str], archs: Sequence[Arch]) -> dict[str, str]:
+    def value(found: re.Match[str]) -> str:
+        if found["escaped"]:
+            return found[0][1:-1]
+        separator = found["separator"] or (" " if found["form"] == "flags" else ";")
+        return separator.join(dict.fromkeys(word for arch in archs for word in _words(arch, found["form"])))
+
+    return {name: _PLACEHOLDER.sub(value, text) for name, text in env.items()}
+
+
+def _placeholders(text: str) -> list[re.Match[str]]:
+    return [found for found in _PLACEHOLDER.finditer(text) if not found["escaped"]]
+
+
+def _words(arch: Arch, form: str | None) -> list[str]:
+    if form is None:
+        return [str(arch)]
+    cuda, amd = _FORMS[form]
+    return cuda(arch) if isinstance(arch, CudaArch) else [amd(arch)]
