@@ -168,7 +168,7 @@ test cuda13:
 test cuda-blackwell:
   extends: .gpu
   needs: [check cuda-blackwell]
-  tags: [nvidia]
+  tags: [nvidia-10.0]
   resource_group: gpu-1
   variables:
     COMMAND: test

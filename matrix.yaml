@@ -55,24 +55,26 @@ targets:
     benchmarks: []
     tiers: [weekly, manual]
   cuda-oldest:
+    <<: &weekly {pull-request: false, tiers: [weekly, manual]}
     image: cuda12.4
     arch: ["5.2", "6.0", "7.0", "7.5", "8.0", "9.0+PTX"]
     gpu: {count: 1}
     suites: [dispatch, reference, triton, ops]
-    tiers: [weekly, manual]
   cuda13:
-    <<: *sm90
+    <<: [*weekly, *sm90]
     image: cuda13
     benchmarks: []
-    tiers: [weekly, manual]
+  # One wheel for two generations: dispatch takes the Hopper kernels on 9.0, and the native ones on 10.x.
   cuda-blackwell:
+    <<: *weekly
     image: cuda12.9
     arch: ["9.0a", "10.0f"]
     force-sm90: true
     instructions: {"9.0a": [UBLKCP, UTMALDG, HGMMA]}
+    arch-only: {"kiln::sm90::": ["9.0a"]}
     gpu: {count: 1}
+    runner: [nvidia-10.0]
     suites: [dispatch, reference, triton, ops]
-    tiers: [weekly, manual]
   rocm:
     image: rocm7.2
     arch: &amd [gfx90a, gfx942, gfx950, gfx1100]

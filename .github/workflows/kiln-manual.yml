@@ -25,6 +25,6 @@ jobs:
           {"target": "cuda-nvidia", "runner": ["self-hosted", "nvidia-9.0"]},
           {"target": "cuda-oldest", "runner": ["self-hosted", "nvidia"]},
           {"target": "cuda13", "runner": ["self-hosted", "nvidia-9.0"]},
-          {"target": "cuda-blackwell", "runner": ["self-hosted", "nvidia"]},
+          {"target": "cuda-blackwell", "runner": ["self-hosted", "nvidia-10.0"]},
           {"target": "rocm", "runner": ["self-hosted", "amd"]}
         ]
