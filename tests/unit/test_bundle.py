@@ -129,7 +129,7 @@ def test_several_targets_exit_with_the_most_telling_code(codes, code):
     assert combined_exit_code(codes) == code
 
 
-def test_the_runner_imports_only_the_standard_library_pytest_and_the_torch_under_test():
+def test_the_runner_imports_only_the_standard_library_pytest_and_what_is_under_test():
     imported = set()
     for file in (Path(kernelkiln.__file__).parent / "runner").glob("*.py"):
         for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 9))):
@@ -137,4 +137,4 @@ def test_the_runner_imports_only_the_standard_library_pytest_and_the_torch_under
                 imported |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.level != 1:
                 imported.add(node.module)
-    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names <= {"pytest", "torch"}
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names <= {"pytest", "torch", "triton"}

@@ -27,7 +27,7 @@ def execute(
     pytest_args: Sequence[str] = (),
     on_line: Callable[[str], None] = lambda line: None,
 ) -> Receipt:
-    """Leaves the logs and JUnit files in `out`."""
+    """Leaves the logs, JUnit files and records in `out`."""
     with cache.scratch() as work:
         shutil.copyfile(bundle, work / "bundle.pyz")
         arguments = ("bundle.pyz", "--out=results", f"--goal={goal}", f"--where={where}", "--", *pytest_args)
@@ -37,7 +37,7 @@ def execute(
         finally:
             results = _plain_files(work / "results")
             for file in results:
-                if file.suffix in (".log", ".xml") or file.match("bench-*.json"):
+                if file.suffix in (".log", ".xml") or file.match("bench-*.json") or file.match("records-*.json"):
                     shutil.copyfile(file, out / file.name)
         if outcome.status == BadInput.exit_code:
             raise BadInput(outcome.tail.rpartition("\n")[2])

@@ -3,6 +3,7 @@
 from packaging.utils import canonicalize_name
 
 from kernelkiln.audit.check import Audit
+from kernelkiln.bundle.launches import launch_plan
 from kernelkiln.bundle.suite_files import pytest_paths
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.matrix import Matrix
@@ -30,6 +31,12 @@ def suite_plans(matrix: Matrix, name: str) -> dict[str, SuitePlan]:
             allowed_skips=[*suite.allowed_skips, *matrix.targets[name].allowed_skips],
             env=suite.env,
             timeout=suite.timeout,
+            isolate=suite.isolate,
+            defers_to=suite.defers_to if suite.defers_to in matrix.targets[name].suites else None,
+            launcher=suite.launcher,
+            ranks=suite.ranks or 1,
+            nodes=suite.nodes,
+            wrapper=list(suite.wrapper),
         )
         for suite_name, suite in matrix.suites_of(name).items()
     }
@@ -59,4 +66,7 @@ def make(matrix: Matrix, image: LockedImage, receipt: Receipt, audit: Audit) -> 
             key: BenchmarkPlan(each.script, list(each.args), each.env, each.timeout, each.tolerance)
             for key, each in matrix.benchmarks_of(name).items()
         },
+        libraries=list(matrix.libraries_of(name)),
+        jit=matrix.targets[name].jit,
+        launches=launch_plan(matrix, name, audit),
     )

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from . import starters
 from .arch import AmdArch, CudaArch, parse
 from .fit import numbers
 from .plan import GpuNeed
 from .verdict import Stop
-from .workspace import Workspace
+from .workspace import PACKAGE, Workspace, describe_status
 
 Gpu = Mapping[str, str]
 
@@ -31,12 +35,13 @@ def rejection(gpu: Gpu, need: GpuNeed) -> str | None:
     if not is_declared:
         return f"{gpu['name']} is {arch}, not {need.arch}"
     code = [parse(text) for text in need.code]
-    if not any(each.runs_on(arch) for each in code):
+    # A jit target has no code yet.
+    if code and not any(each.runs_on(arch) for each in code):
         return f"{gpu['name']} is {arch}, which cannot run code for {', '.join(need.code)}"
     if isinstance(arch, AmdArch):
         return None
     # Machine code needs a driver of the toolkit's major version, and PTX one as new as the toolkit.
-    depth = 1 if any(each.runs_natively_on(arch) for each in code) else 2
+    depth = 1 if not code or any(each.runs_natively_on(arch) for each in code) else 2
     if numbers(gpu["driver"])[:depth] < numbers(need.toolkit)[:depth]:
         return f"the driver of {gpu['name']} supports CUDA {gpu['driver']}, and the wheel needs {need.toolkit}"
     return None
@@ -65,11 +70,13 @@ def narrowing(vendor: str, positions: Sequence[int], env: Mapping[str, str]) -> 
     return {variable: ",".join(shown.split(",")[index] if shown else str(index) for index in positions)}
 
 
-def acquire(need: GpuNeed, workspace: Workspace, with_torch: bool, log: Path) -> tuple[list[Gpu], dict[str, str]]:
-    """GPUs that have just run a kernel, and the variables that select them."""
+def find(
+    need: GpuNeed, ask: Callable[[str, Mapping[str, str]], tuple[Any, str]], shown: Mapping[str, str]
+) -> tuple[list[Gpu], dict[str, str]]:
+    """GPUs that have just run a kernel, and the variables that select them. `ask` runs the probe."""
 
     def probe(action: str, env: Mapping[str, str]) -> Any:
-        answer, words = workspace.ask("probe", [action, need.vendor, *(["torch"] if with_torch else [])], env, log)
+        answer, words = ask(action, env)
         if answer is None:
             raise Stop("error", f"the GPU probe broke: {words}")
         if "absent" in answer:
@@ -78,6 +85,33 @@ def acquire(need: GpuNeed, workspace: Workspace, with_torch: bool, log: Path) ->
 
     gpus = probe("list", {})["gpus"]
     positions = choose(gpus, need)
-    env = narrowing(need.vendor, positions, workspace.env)
+    env = narrowing(need.vendor, positions, shown)
     probe("launch", env)
     return [gpus[index] for index in positions], env
+
+
+def acquire(
+    need: GpuNeed, workspace: Workspace, features: Sequence[str], log: Path
+) -> tuple[list[Gpu], dict[str, str]]:
+    """On this machine. `features` are what else must reach the GPU: torch and triton."""
+    return find(
+        need, lambda action, env: workspace.ask("probe", [action, need.vendor, *features], env, log), workspace.env
+    )
+
+
+def acquire_on_nodes(
+    need: GpuNeed, nodes: int, workspace: Workspace, features: Sequence[str], log: Path
+) -> list[tuple[list[Gpu], dict[str, str]]]:
+    folder = workspace.folder / "nodes"
+    folder.mkdir()
+    probe = [sys.executable, "-m", f"{PACKAGE}.node_probe", str(folder), json.dumps(dataclasses.asdict(need))]
+    status = workspace.execute(starters.on_each_node(nodes, [*probe, *features]), {}, log, 1200, echo=False)
+    if status != 0:
+        raise Stop(
+            "error", f"the GPU probe did not end well on {nodes} nodes: {describe_status(status)}. See {log.name}."
+        )
+    answers = [json.loads((folder / f"{node}.json").read_text()) for node in range(nodes)]
+    for answer in answers:
+        if "verdict" in answer:
+            raise Stop(answer["verdict"], answer["reason"])
+    return [(answer["gpus"], answer["env"]) for answer in answers]

@@ -1,4 +1,4 @@
-"""Decides from the plugin's records whether a suite held."""
+"""Decides from the plugin's records whether one pytest process held."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from .launch_judge import Launches
 from .plan import SuitePlan
+from .records import Record
 from .workspace import describe_status
 
-Record = Mapping[str, Any]
 _NO_TESTS = 5
 _SHOWN = 5
 _SLOWEST = 10
+_EXPLAINED = ("failed", "skipped", "deferred")
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,18 @@ class SuiteResult:
     # Marked xfail and did not fail. It could not have failed the suite, so it is no pass.
     xpassed: int = 0
     deselected: int = 0
+    # Left to the suite that `defers-to` names.
+    deferred: int = 0
+    ranks: int = 1
     seconds: float = 0
     # The number of tests skipped for each reason.
     skips: dict[str, int] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    # Each test's outcome, the reason of each that failed or skipped, and the seconds of the slowest.
+    # Each test's outcome, the reason of each that failed, skipped or was deferred, and the seconds of the slowest.
     tests: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     slowest: dict[str, float] = field(default_factory=dict)
+    launches: Launches | None = None
 
 
 def outcome_of(reports: Sequence[Record]) -> tuple[str, str] | None:
@@ -56,8 +61,10 @@ def outcome_of(reports: Sequence[Record]) -> tuple[str, str] | None:
     return ("passed", "") if "call" in phases else None
 
 
-def judge(suite: SuitePlan, records: Sequence[Record], status: int | None, *, narrowed: bool) -> SuiteResult:
-    """`status` is pytest's exit status, or None after a timeout."""
+def judge(
+    suite: SuitePlan, records: Sequence[Record], status: int | None, *, narrowed: bool, stopped: bool = False
+) -> SuiteResult:
+    """`status` is pytest's exit status. It is None after a timeout, or if a launcher `stopped` this rank."""
     events: dict[str, list[Record]] = {}
     for record in records:
         events.setdefault(record["event"], []).append(record)
@@ -66,52 +73,58 @@ def judge(suite: SuitePlan, records: Sequence[Record], status: int | None, *, na
         reports.setdefault(record["test"], []).append(record)
     ended = {test: outcome_of(own) for test, own in reports.items()}
     outcomes = {test: outcome for test, outcome in ended.items() if outcome}
-    outcomes.update({each["test"]: (each["outcome"], each["reason"]) for each in events.get("uncollected", ())})
-    deselected = {test for record in events.get("deselected", ()) for test in record["tests"]}
-    counts = Counter(outcome for outcome, _ in outcomes.values())
+    for each in events.get("uncollected", ()):
+        outcomes[each["test"]] = "skipped" if each["outcome"] == "skipped" else "failed", each["reason"]
+    failed = [f"{test} ({why})" for test, (outcome, why) in outcomes.items() if outcome == "failed"]
+    refused = {
+        test: why
+        for test, (outcome, why) in outcomes.items()
+        if outcome == "skipped" and not any(re.search(pattern, why) for pattern in suite.allowed_skips)
+    }
 
-    problems = [
-        *_bad_outcomes(suite, outcomes),
-        *_bad_ending(suite, events, status, counts["failed"], narrowed),
-    ]
-    problems += _listed("never reported", [test for test, outcome in ended.items() if not outcome])
+    problems = listed("failed", failed)
+    if suite.defers_to:
+        outcomes.update({test: ("deferred", why) for test, why in refused.items()})
+    else:
+        skips = [f"{test} ({why})" for test, why in refused.items()]
+        problems += listed("skipped for a reason not in allowed-skips", skips)
+    problems += _bad_ending(suite, events, status, len(failed), narrowed, stopped)
+    problems += listed("never reported", [test for test, outcome in ended.items() if not outcome])
     foreign = {f"{record['module']} ({record['file']})" for record in events.get("foreign", ())}
-    problems += _listed("loaded from outside the wheel", sorted(foreign))
+    problems += listed("loaded from outside the wheel", sorted(foreign))
     if "optimized" in events:
         problems.append("Python ran with -O, which removes assertions")
-    if not narrowed and not problems:
-        problems += _listed("no test found in", _barren(suite.entries, [*ended, *outcomes, *deselected]))
-        if counts["passed"] < suite.min_passed:
-            problems.append(f"{counts['passed']} passed, and min-passed is {suite.min_passed}")
     seconds = {test: round(sum(report.get("seconds", 0) for report in own), 3) for test, own in reports.items()}
-    unfinished = {**dict.fromkeys(sorted(deselected), "deselected"), **dict.fromkeys(ended, "unfinished")}
+    deselected = sorted(test for record in events.get("deselected", ()) for test in record["tests"])
+    others = {**dict.fromkeys(deselected, ("deselected", "")), **dict.fromkeys(ended, ("unfinished", ""))}
+    return tally({**others, **outcomes}, seconds, problems)
+
+
+def tally(outcomes: Mapping[str, tuple[str, str]], seconds: Mapping[str, float], problems: list[str]) -> SuiteResult:
+    counts = Counter(outcome for outcome, _ in outcomes.values())
     return SuiteResult(
         ran=True,
-        gpu=suite.gpu,
         passed=counts["passed"],
         failed=counts["failed"],
         skipped=counts["skipped"],
         xfailed=counts["xfailed"],
         xpassed=counts["xpassed"],
-        deselected=len(deselected),
+        deselected=counts["deselected"],
+        deferred=counts["deferred"],
         skips=dict(Counter(reason for outcome, reason in outcomes.values() if outcome == "skipped")),
         problems=problems,
-        tests={**unfinished, **{test: outcome for test, (outcome, _) in outcomes.items()}},
-        reasons={test: why for test, (outcome, why) in outcomes.items() if outcome in ("failed", "skipped")},
+        tests={test: outcome for test, (outcome, _) in outcomes.items()},
+        reasons={test: why for test, (outcome, why) in outcomes.items() if outcome in _EXPLAINED},
         slowest=dict(sorted(seconds.items(), key=lambda entry: -entry[1])[:_SLOWEST]),
     )
 
 
-def _bad_outcomes(suite: SuitePlan, outcomes: Mapping[str, tuple[str, str]]) -> Iterator[str]:
-    def allowed(reason: str) -> bool:
-        return any(re.search(pattern, reason) for pattern in suite.allowed_skips)
-
-    failed = [f"{test} ({why})" for test, (outcome, why) in outcomes.items() if outcome == "failed"]
-    skipped = [
-        f"{test} ({why})" for test, (outcome, why) in outcomes.items() if outcome == "skipped" and not allowed(why)
-    ]
-    yield from _listed("failed", failed)
-    yield from _listed("skipped for a reason not in allowed-skips", skipped)
+def shortfalls(suite: SuitePlan, result: SuiteResult) -> Iterator[str]:
+    """The rules for a suite as a whole, which no one file or rank has to meet."""
+    yield from listed("no test found in", _barren(suite.entries, list(result.tests)))
+    # Where every test needs a GPU, the default asks no more of a suite than to defer them.
+    if result.passed < suite.min_passed and not (suite.min_passed == 1 and result.deferred):
+        yield f"{result.passed} passed, and min-passed is {suite.min_passed}"
 
 
 def _bad_ending(
@@ -120,9 +133,12 @@ def _bad_ending(
     status: int | None,
     failures: int,
     narrowed: bool,
+    stopped: bool,
 ) -> Iterator[str]:
     last = f" in {events['began'][-1]['test']}" if "began" in events else ""
-    if status is None:
+    if status is None and stopped:
+        yield f"was stopped{last}" if events else "never reported"
+    elif status is None:
         yield f"timed out after {suite.timeout:g} s{last}"
     elif "finished" not in events:
         yield f"pytest never finished its session{last}: {describe_status(status)}"
@@ -140,11 +156,13 @@ def _barren(entries: Mapping[str, Sequence[str]], tests: Sequence[str]) -> list[
 
     def reached(path: str) -> bool:
         # A whole folder can be skipped, under its own name, above the path.
-        return any(path == "." or f"{file}/".startswith(f"{path}/") or path.startswith(f"{file}/") for file in files)
+        return any(
+            "." in (path, file) or f"{file}/".startswith(f"{path}/") or path.startswith(f"{file}/") for file in files
+        )
 
     return [entry for entry, paths in entries.items() if not any(reached(each.partition("::")[0]) for each in paths)]
 
 
-def _listed(what: str, items: Sequence[str]) -> list[str]:
+def listed(what: str, items: Sequence[str]) -> list[str]:
     more = f", and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
     return [f"{what}: {', '.join(items[:_SHOWN])}{more}"] if items else []

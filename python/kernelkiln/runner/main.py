@@ -12,24 +12,29 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from . import starters
 from .plan import Plan
 from .session import BadArguments, Request, Session
 from .summary import summary
 from .verdict import EXIT_CODES, Stop
 from .workspace import Workspace
 
-OUTPUTS = ("receipt.json", "import.log", "probe.log", "suite-*.log", "junit-*.xml", "bench-*.log", "bench-*.json")
+OUTPUTS = (
+    *("receipt.json", "import.log", "probe.log"),
+    *("suite-*.log", "junit-*.xml", "records-*.json", "bench-*.log", "bench-*.json"),
+)
 
 
 def parse_arguments(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(
-        usage="python %(prog)s [--out FOLDER] [--check | --bench] [-- PYTEST ARGUMENTS]",
+        usage="python %(prog)s [--out FOLDER] [--check | --gpu-only | --bench] [-- PYTEST ARGUMENTS]",
         description="Runs the bundled suites against the bundled wheel, with this Python, and writes a receipt.",
     )
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="for the receipt and logs (default: out/TARGET)")
     parser.add_argument("--check", dest="goal", action="store_const", const="check", help="only the CPU suites")
+    parser.add_argument("--gpu-only", dest="goal", action="store_const", const="gpu", help="what --check leaves out")
     parser.add_argument("--bench", dest="goal", action="store_const", const="bench", help="the benchmarks, no suite")
-    parser.add_argument("--goal", choices=("load", "check", "test", "bench"), help=argparse.SUPPRESS)
+    parser.add_argument("--goal", choices=("load", "check", "test", "gpu", "bench"), help=argparse.SUPPRESS)
     parser.add_argument("--where", choices=("locked", "builder", "foreign"), help=argparse.SUPPRESS)
     split = arguments.index("--") if "--" in arguments else len(arguments)
     return parser.parse_args(arguments[:split]), arguments[split + 1 :]
@@ -42,8 +47,10 @@ def run(bundle: zipfile.ZipFile, plan: Plan, request: Request) -> dict[str, Any]
         for name in ("", *(plan.benchmarks if pattern.startswith("bench-") else plan.suites)):
             (request.out / pattern.replace("*", name)).unlink(missing_ok=True)
     write_receipt(request.out, session.receipt("error", "the run did not finish"))
+    # Ranks on other nodes must see the workspace, and only the results' folder is known to be shared.
+    shared = request.out if request.goal in ("test", "gpu") and min(plan.nodes, starters.nodes_here()) > 1 else None
     try:
-        with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
+        with tempfile.TemporaryDirectory(prefix="kiln-", dir=shared) as folder:
             receipt = session.receipt(session.run(Workspace(Path(folder).resolve(), bundle, plan)), None)
     except Stop as stop:
         receipt = session.receipt(stop.verdict, stop.reason)

@@ -26,6 +26,9 @@ class Origins:
         self.site = site_folder().resolve()
         self.modules = set(json.loads((self.site.parent / "modules.json").read_text()))
 
+    def top_level(self) -> set[str]:
+        return {name.partition(".")[0] for name in self.modules} - set(TEST_PACKAGES)
+
     def foreign(self) -> dict[str, str]:
         """Each loaded module of the project whose file is not the wheel's."""
         found = {}

@@ -6,6 +6,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from .launch_plan import LaunchPlan
+
 FORMAT_VERSION = 1
 
 
@@ -26,6 +28,19 @@ class SuitePlan:
     allowed_skips: list[str]
     env: dict[str, str]
     timeout: float
+    isolate: bool = False
+    # The GPU suite that must run what this suite cannot.
+    defers_to: str | None = None
+    launcher: str | None = None
+    # In all, spread evenly over the nodes.
+    ranks: int = 1
+    nodes: int = 1
+    wrapper: list[str] = field(default_factory=list)
+
+    @property
+    def needs_hardware(self) -> bool:
+        """Whether it is left to `test`, since the machine that builds cannot be expected to run it."""
+        return self.gpu or self.nodes > 1
 
     @property
     def paths(self) -> list[str]:
@@ -72,6 +87,15 @@ class Plan:
     benchmarks: dict[str, BenchmarkPlan] = field(default_factory=dict)
     # The folders among the tests that are packages of the project, whose own modules were left out.
     packages: list[str] = field(default_factory=list)
+    # The wheel's files that load through torch.ops.load_library.
+    libraries: list[str] = field(default_factory=list)
+    # The kernels are compiled where they run.
+    jit: bool = False
+    launches: LaunchPlan | None = None
+
+    @property
+    def nodes(self) -> int:
+        return max((suite.nodes for suite in self.suites.values()), default=1)
 
     @classmethod
     def parse(cls, text: bytes) -> Plan:
@@ -81,4 +105,5 @@ class Plan:
         data["suites"] = {name: SuitePlan(**suite) for name, suite in data["suites"].items()}
         data["benchmarks"] = {name: BenchmarkPlan(**each) for name, each in data.get("benchmarks", {}).items()}
         data["gpu"] = data["gpu"] and GpuNeed(**data["gpu"])
+        data["launches"] = LaunchPlan.parse(data["launches"]) if data.get("launches") else None
         return cls(**data)

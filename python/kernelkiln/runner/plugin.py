@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import json
 import os
@@ -9,6 +10,7 @@ import site
 import sys
 import unittest
 from collections.abc import Generator, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +24,23 @@ site.addsitedir(str(site_folder()))
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--kiln-records", help="the file that kiln judges the suite from")
+    parser.addoption("--kiln-list", action="store_true", help="record the test files, and import none")
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """pytest has just put its `pythonpath` first. Where that holds the project's source, the wheel must still win."""
+    folders = [str(folder) for folder in early_config.getini("pythonpath")]
+    if any(PathFinder.find_spec(name, folders) for name in Origins().top_level()):
+        sys.path.insert(0, str(site_folder()))
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Recorder(config.getoption("--kiln-records"), hasattr(config, "workerinput")))
+
+
+class _Listed(pytest.File):
+    def collect(self) -> list[pytest.Item]:
+        return []
 
 
 class Recorder:
@@ -33,6 +48,7 @@ class Recorder:
         # Appends of whole lines let xdist's workers share the file.
         self.file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
         self.is_worker = is_worker
+        self.failures = os.environ.get("KILN_FAILURES")
         self.origins = Origins()
         self.modules_seen = 0
         self.collected: list[pytest.Item] = []
@@ -42,6 +58,12 @@ class Recorder:
 
     def write(self, event: str, **fields: Any) -> None:
         os.write(self.file, json.dumps({"event": event, **fields}).encode() + b"\n")
+
+    def announce(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        """Tells a remote's sender of a failure at once, so that a run cut short afterwards is not tried again."""
+        if report.failed and self.failures:
+            with contextlib.suppress(OSError), open(self.failures, "a", errors="replace") as file:
+                file.write(f"{report.nodeid}\n")
 
     def check_origins(self) -> None:
         self.modules_seen = len(sys.modules)
@@ -54,6 +76,16 @@ class Recorder:
         if outcome.get_result() and _hides_tests(collection_path, config):
             test = os.path.relpath(collection_path, config.rootpath)
             self.write("uncollected", test=test, outcome="skipped", reason="ignored by a conftest")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Generator[None, Any, None]:
+        outcome = yield
+        if parent.config.getoption("--kiln-list") and not outcome.excinfo and outcome.get_result():
+            outcome.force_result([_Listed.from_parent(parent, path=file_path)])
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, _Listed):
+            self.write("listed", file=collector.nodeid)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.collected.append(item)
@@ -69,6 +101,7 @@ class Recorder:
         self.check_origins()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self.announce(report)
         if not report.passed:
             self.write("uncollected", test=report.nodeid, outcome=report.outcome, reason=_reason(report))
 
@@ -86,6 +119,7 @@ class Recorder:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not self.is_worker:
+            self.announce(report)
             self.write(
                 "report",
                 test=report.nodeid,

@@ -1,4 +1,4 @@
-"""probe ANSWER list|launch VENDOR [torch]: lists the GPUs, or runs a kernel on each.
+"""probe ANSWER list|launch VENDOR [torch] [triton]: lists the GPUs, or runs a kernel on each.
 
 It answers with `absent` only for causes that it understands. Anything else is a crash.
 """
@@ -11,6 +11,7 @@ import json
 import os
 import sys
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -127,21 +128,41 @@ def launch_with_torch(vendor: str) -> None:
         raise
 
 
-def probe(action: str, vendor: str, with_torch: bool) -> dict[str, Any]:
+def launch_with_triton(vendor: str) -> None:
+    torch = torch_for(vendor)
+    if not importlib.util.find_spec("triton"):
+        raise Absent("there is no Triton here to compile the kernels of a `jit` target")
+    # An empty cache, so that the compilers must work now.
+    os.environ["TRITON_CACHE_DIR"] = f"{sys.argv[1]}.triton"
+    os.environ.pop("TRITON_INTERPRET", None)
+    from . import probe_triton
+
+    try:
+        for index in range(torch.cuda.device_count()):
+            probe_triton.launch(torch, index)
+    except RuntimeError as error:
+        if "Failed to find C compiler" in str(error):
+            raise Absent("Triton needs a C compiler, and there is none here. Install gcc, or set CC.") from error
+        raise
+
+
+def probe(action: str, vendor: str, features: Sequence[str]) -> dict[str, Any]:
     cuda = Cuda() if vendor == "nvidia" else None
     if action == "list":
         return {"gpus": [cuda.describe(device) for device in cuda.devices()] if cuda else list_amd()}
     if cuda:
         for device in cuda.devices():
             cuda.launch(device)
-    if with_torch or not cuda:
+    if "torch" in features or not cuda:
         launch_with_torch(vendor)
+    if "triton" in features:
+        launch_with_triton(vendor)
     return {}
 
 
 def main() -> None:
     try:
-        answer = probe(sys.argv[2], sys.argv[3], "torch" in sys.argv[4:])
+        answer = probe(sys.argv[2], sys.argv[3], sys.argv[4:])
     except Absent as absent:
         answer = {"absent": str(absent)}
     Path(sys.argv[1]).write_text(json.dumps(answer))

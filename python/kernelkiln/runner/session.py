@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import json
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -12,13 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from . import benchmark, fit, gpus, load, narrowing
-from .judge import SuiteResult, judge
+from . import benchmark, coverage, fit, gpus, load, narrowing, records, rules, starters
+from .judge import SuiteResult
 from .plan import Drift, GpuNeed, Plan
+from .suite import SuiteRun, lack_of
 from .verdict import Stop, Verdict
-from .workspace import NO_GPU, PACKAGE, Workspace
+from .workspace import NO_GPU, Workspace
 
-Goal = Literal["load", "check", "test", "bench"]
+# "gpu" is the rest of "test", for a bundle whose "check" held on another machine.
+Goal = Literal["load", "check", "test", "gpu", "bench"]
 
 _USAGE_ERROR = 4
 _BAD_ARGUMENT = re.compile(rb"error: (unrecognized )?argument|file or directory not found|Wrong expression")
@@ -43,6 +43,7 @@ class Session:
         self.benchmarks: dict[str, benchmark.BenchmarkResult] = {}
         self.gpus: list[gpus.Gpu] = []
         self.loaded: dict[str, Any] = {}
+        self.probed = [name for name, used in (("torch", "torch" in plan.locked), ("triton", plan.jit)) if used]
 
     def run(self, workspace: Workspace) -> Verdict:
         """Raises Stop for any verdict that is not green."""
@@ -56,20 +57,27 @@ class Session:
         if request.goal == "bench":
             self._run_benchmarks(workspace, self._acquire(plan.gpu, workspace) if plan.gpu else {**NO_GPU, **stub})
             return "measured"
-        self._run_suites(workspace, {**NO_GPU, **stub}, gpu=False)
-        if request.goal == "test" and plan.gpu:
-            self._run_suites(workspace, self._acquire(plan.gpu, workspace), gpu=True)
-        if not request.pytest_args:
-            return "passed" if request.goal == "test" else "checked"
-        if not any(result.passed for result in self.suites.values()):
-            raise Stop("failed", "no test passed with these pytest arguments")
-        return "partial"
+        no_gpu = [{**NO_GPU, **stub}] * plan.nodes
+        unasked = [
+            name for name, suite in plan.suites.items() if request.goal == ("check" if suite.needs_hardware else "gpu")
+        ]
+        if request.goal != "gpu":
+            self._run_suites(workspace, no_gpu, [name for name, each in plan.suites.items() if not each.needs_hardware])
+        if request.goal != "check":
+            self._run_on_hardware(workspace, no_gpu)
+        judgement = rules.judge_target(plan, {}, self.suites, request.pytest_args, self.gpus, unasked=unasked)
+        self.suites = judgement.suites
+        if judgement.reason:
+            raise Stop(judgement.verdict, judgement.reason)
+        return "checked" if request.goal == "check" and not request.pytest_args else judgement.verdict
 
     def receipt(self, verdict: Verdict, reason: str | None) -> dict[str, Any]:
         built = self.plan.receipt
+        launches = {name: result.launches for name, result in self.suites.items()}
+        covered = coverage.measure(self.plan.launches, launches, self.gpus)
         return {
             **built,
-            "command": "build" if self.request.goal == "load" else self.request.goal,
+            "command": {"load": "build", "gpu": "test"}.get(self.request.goal, self.request.goal),
             "verdict": verdict,
             "reason": reason,
             "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
@@ -79,12 +87,13 @@ class Session:
             "gpus": self.gpus,
             "drift": [*built["drift"], *map(dataclasses.asdict, self._drift())],
             "suites": {name: dataclasses.asdict(result) for name, result in self.suites.items()},
+            "coverage": covered and dataclasses.asdict(covered),
             "benchmarks": {name: dataclasses.asdict(result) for name, result in self.benchmarks.items()},
             "versions": fit.versions(self.plan.requirements),
         }
 
     def _acquire(self, need: GpuNeed, workspace: Workspace) -> dict[str, str]:
-        self.gpus, env = gpus.acquire(need, workspace, "torch" in self.plan.locked, self.request.out / "probe.log")
+        self.gpus, env = gpus.acquire(need, workspace, self.probed, self.request.out / "probe.log")
         return env
 
     def _run_benchmarks(self, workspace: Workspace, env: Mapping[str, str]) -> None:
@@ -102,32 +111,56 @@ class Session:
         found = [image, *fit.drift(self.plan.python, self.plan.locked)]
         return [each for each in found if dataclasses.asdict(each) not in self.plan.receipt["drift"]]
 
-    def _run_suites(self, workspace: Workspace, env: Mapping[str, str], *, gpu: bool) -> None:
-        named, others = narrowing.split(self.request.pytest_args, workspace.tests)
-        for name, suite in self.plan.suites.items():
-            if suite.gpu == gpu and (paths := narrowing.within(suite.paths, named)):
-                print(f"suite {name}", flush=True)
-                self.suites[name] = self._run_suite(name, paths, others, workspace, {**suite.env, **env})
-        problems = [f"suite {name}: {problem}" for name, result in self.suites.items() for problem in result.problems]
-        if problems:
-            raise Stop("failed", "\n".join(problems))
+    def _run_on_hardware(self, workspace: Workspace, no_gpu: Sequence[Mapping[str, str]]) -> None:
+        plan, nodes = self.plan, starters.nodes_here()
+        names = [name for name, suite in plan.suites.items() if suite.needs_hardware and suite.nodes <= nodes]
+        self._run_suites(workspace, no_gpu, [name for name in names if not plan.suites[name].gpu])
+        if plan.gpu:
+            here = self._acquire(plan.gpu, workspace)
+            on_gpu = {name: plan.suites[name].nodes for name in names if plan.suites[name].gpu}
+            self._run_suites(workspace, [here], [name for name, count in on_gpu.items() if count == 1])
+            if spread := [name for name, count in on_gpu.items() if count > 1]:
+                self._require_programs(workspace, [here], spread)
+                log = self.request.out / "probe.log"
+                found = gpus.acquire_on_nodes(plan.gpu, max(on_gpu.values()), workspace, self.probed, log)
+                self.gpus = [gpu for own, _ in found for gpu in own]
+                self._run_suites(workspace, [env for _, env in found], spread)
+        for name, suite in plan.suites.items():
+            if suite.nodes > nodes and self._paths(name, workspace):
+                cure = "Run it with --on slurm://HOST/PARTITION, or run the bundle once from a batch script."
+                raise Stop("incomplete", f"suite {name} needs {suite.nodes} nodes, and this run has {nodes}. {cure}")
 
-    def _run_suite(
-        self, name: str, paths: Sequence[str], more: Sequence[str], workspace: Workspace, env: Mapping[str, str]
-    ) -> SuiteResult:
-        suite, out = self.plan.suites[name], self.request.out
-        file = workspace.folder / f"{name}.jsonl"
-        arguments = ["-m", "pytest", "-p", f"{PACKAGE}.plugin", "-q", *(f"./{path}" for path in paths)]
-        arguments += [*suite.args, *more, f"--kiln-records={file}", "--rootdir=."]
-        arguments += [f"--junitxml={out / f'junit-{name}.xml'}", f"--basetemp={workspace.folder / 'tmp'}"]
-        started = time.monotonic()
-        status = workspace.run(arguments, env, out / f"suite-{name}.log", suite.timeout, echo=True)
-        if more and status == _USAGE_ERROR and _BAD_ARGUMENT.search((out / f"suite-{name}.log").read_bytes()):
+    def _paths(self, name: str, workspace: Workspace) -> list[str]:
+        named, _ = narrowing.split(self.request.pytest_args, workspace.tests)
+        return narrowing.within(self.plan.suites[name].paths, named)
+
+    def _run_suites(self, workspace: Workspace, node_envs: Sequence[Mapping[str, str]], names: Sequence[str]) -> None:
+        _, more = narrowing.split(self.request.pytest_args, workspace.tests)
+        names = [name for name in names if self._paths(name, workspace)]
+        for name in names:
+            run = SuiteRun(name, self.plan, workspace, node_envs, self.request.out)
+            if not run.missing_programs():
+                print(f"suite {name}", flush=True)
+                self.suites[name] = self._run_suite(run, self._paths(name, workspace), more)
+        if problems := rules.problems_of(self.suites):
+            raise Stop("failed", problems)
+        self._require_programs(workspace, node_envs, names)
+
+    def _require_programs(
+        self, workspace: Workspace, node_envs: Sequence[Mapping[str, str]], names: Sequence[str]
+    ) -> None:
+        for name in names:
+            run = SuiteRun(name, self.plan, workspace, node_envs, self.request.out)
+            for program in run.missing_programs():
+                raise lack_of(program, name, in_image=self.request.where == "locked")
+
+    def _run_suite(self, run: SuiteRun, paths: Sequence[str], more: Sequence[str]) -> SuiteResult:
+        evidence = run.run(paths, more)
+        refused = any(each.status == _USAGE_ERROR for each in evidence.runs[0].ranks)
+        if more and refused and _BAD_ARGUMENT.search(run.log.read_bytes()):
             raise BadArguments(f"pytest does not take these arguments: {' '.join(more)}")
-        records = []
-        for line in file.read_bytes().splitlines() if file.exists() else ():
-            # A crash can cut the last line short.
-            with contextlib.suppress(ValueError):
-                records.append(json.loads(line))
-        result = judge(suite, records, status, narrowed=bool(self.request.pytest_args))
-        return dataclasses.replace(result, seconds=round(time.monotonic() - started, 2))
+        data = evidence.as_bytes()
+        (self.request.out / records.file_name(run.name)).write_bytes(data)
+        result = rules.judge_suite(self.plan, run.name, data, narrowed=bool(self.request.pytest_args))
+        run.write_junit(result.problems, result.seconds)
+        return result

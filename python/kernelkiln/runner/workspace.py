@@ -71,31 +71,39 @@ class Workspace:
     def run(
         self, arguments: Sequence[str], env: Mapping[str, str], log: Path, timeout: float, *, echo: bool
     ) -> int | None:
-        """Run Python. The status is None after a timeout; either way nothing that it started is left."""
+        """Run Python, with a new log."""
+        log.write_bytes(b"")
+        return self.execute([sys.executable, *arguments], env, log, timeout, echo=echo)
+
+    def execute(
+        self, command: Sequence[str], env: Mapping[str, str], log: Path, timeout: float, *, echo: bool
+    ) -> int | None:
+        """Adds to the log. The status is None after a timeout; either way nothing that it started is left."""
         deadline = time.monotonic() + timeout
-        with log.open("wb") as writer, log.open("rb") as reader:
-            process = subprocess.Popen(
-                [sys.executable, *arguments],
+        with log.open("ab") as writer, log.open("rb") as reader:
+            reader.seek(0, os.SEEK_END)
+            # The keeper ends them all when its stdin closes: on leaving this block, or if we are killed.
+            with subprocess.Popen(
+                [sys.executable, "-I", "-S", str(self.folder / "lib" / PACKAGE / "keeper.py"), *command],
                 cwd=self.tests,
                 env=self.environment(env),
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=writer,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
-            )
-            try:
-                while True:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(0.2)
-                    if echo:
-                        sys.stdout.buffer.write(reader.read())
-                        sys.stdout.flush()
-                    if process.returncode is not None or time.monotonic() > deadline:
-                        return process.returncode
-            finally:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            ) as process:
+                try:
+                    while True:
+                        with contextlib.suppress(subprocess.TimeoutExpired):
+                            process.wait(0.2)
+                        if echo:
+                            sys.stdout.buffer.write(reader.read())
+                            sys.stdout.flush()
+                        if process.returncode is not None or time.monotonic() > deadline:
+                            return process.returncode
+                finally:
+                    # After Ctrl-C, Popen itself would not wait.
+                    process.communicate()
 
     def ask(self, module: str, arguments: Sequence[str], env: Mapping[str, str], log: Path) -> tuple[Any, str]:
         """Run one of the runner's modules apart, since it may crash. Gives its answer or None, and its last words."""
@@ -115,6 +123,6 @@ def absolute_search_path(folders: str) -> str:
 def describe_status(status: int | None) -> str:
     if status is None:
         return "it ran out of time"
-    return (
-        f"it was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"it exited with {status}"
-    )
+    if -signal.NSIG < status < 0:
+        return f"it was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"it exited with {status}"

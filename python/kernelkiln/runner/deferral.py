@@ -1,0 +1,65 @@
+"""The pytest plugin of a suite with `defers-to`: what dies for want of a GPU is skipped instead."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+# What torch, Triton, CuPy and the vendors' runtimes raise where they see no GPU.
+_NO_GPU = re.compile(
+    "Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|not compiled with CUDA enabled"
+    "|no (CUDA|ROCm)-capable device|CUDA driver version is insufficient|CUDA driver is a stub library"
+    "|Cannot access accelerator device when none|torch.cuda.is_available\\(\\) is False|^Invalid device id"
+    "|0 active drivers|libcuda.so(.1)?:? cannot|Cannot get CUDA generator without ATen_cuda"
+    "|with arguments from the '\\w*CUDA' backend|not linked with support for cuda devices"
+)
+
+
+def want_of_gpu(error: BaseException | None) -> str | None:
+    """The line that says so, in this error or in one that it was raised from."""
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        for line in str(error).splitlines():
+            if _NO_GPU.search(line):
+                return f"needs a GPU: {line.strip()[:200]}"
+        error = error.__cause__ or error.__context__
+    return None
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, None]:
+    outcome = yield
+    error = outcome.excinfo and outcome.excinfo[1]
+    if reason := want_of_gpu(error) or (isinstance(error, pytest.skip.Exception) and str(error)):
+        # pytest cannot go on without a conftest, so nothing is collected and the whole suite is deferred.
+        early_config.pluginmanager.register(_NothingToCollect(reason))
+        outcome.force_result([])
+
+
+class _NothingToCollect:
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        session.config.hook.pytest_collectreport(report=pytest.CollectReport(".", "skipped", (".", 0, self.reason), []))
+        return True
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    call = getattr(report, "call", None)
+    if report.failed and call and call.excinfo and (reason := want_of_gpu(call.excinfo.value)):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, reason)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> None:
+    # pytest's own unittest support rewrites the call in the same way.
+    if call.excinfo and (reason := want_of_gpu(call.excinfo.value)):
+        call.excinfo = pytest.CallInfo.from_call(lambda: pytest.skip(reason), call.when).excinfo
