@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 
 from kernelkiln.errors import Failure, InfrastructureError, KilnError
+from kernelkiln.inside.build_gpu import WRONG_GPU
 from kernelkiln.inside.compiler import KILLED
+from kernelkiln.runner.verdict import EXIT_CODES, Stop
 
 _OUT_OF_MEMORY = re.compile(
     rf"{KILLED}|Killed signal terminated program|died due to signal 9|command: Killed|\[code=137\]|^Killed$"
@@ -17,6 +19,28 @@ _ERRORS = (
     re.compile(r"undefined reference to|^nvcc fatal|^\S+: (fatal )?error:|\bld\S*: cannot|^CMake Error"),
 )
 _EXCERPT_LINES = 8
+_CURES = {
+    r"Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|No GPUs found|No such file or directory: 'nvidia-smi'"
+    r"|but no GPU was detected": "The build asked for a GPU. Set the target's `build-gpu` to `pretend` or `required`.",
+    r"failure in name resolution|Could not resolve host|Name or service not known|Network is unreachable": (
+        "The build has no network. If it downloads a ready wheel, set its *_FORCE_BUILD variable in the target's "
+        "`env`. Otherwise lock what it needs, or set `build-network: true`."
+    ),
+    r"unable to detect version|not a git repository": (
+        "The build asked git. Build from a checkout with a commit, and if this is one, set `KILN_GIT: 1` in the "
+        "target's `env`."
+    ),
+    r"^ModuleNotFoundError: ": "Add what the build imports to its `build-system.requires`, or to the image's `pip`.",
+}
+
+
+class NoBuildGpu(Stop, KilnError):
+    """A verdict for a run, and an exit code for commands that give none."""
+
+    exit_code = EXIT_CODES["incomplete"]
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("incomplete", f"{reason}. Build where it is, or use `build-gpu: pretend`.")
 
 
 def explain(log: Path, status: int) -> KilnError:
@@ -28,7 +52,11 @@ def explain(log: Path, status: int) -> KilnError:
         return InfrastructureError(
             f"a compiler was killed for lack of memory. Give it more, or lower MAX_JOBS in the target's env.\n{where}"
         )
-    return Failure(f"the build failed:\n{first_error(text)}\n{where}")
+    if refused := re.search(f"^{WRONG_GPU}.*", text, re.MULTILINE):
+        return NoBuildGpu(refused[0].removeprefix("kiln: ").rstrip("."))
+    excerpt = first_error(text)
+    cures = [cure for sign, cure in _CURES.items() if re.search(sign, "\n".join([excerpt, text[-3000:]]), re.MULTILINE)]
+    return Failure("\n".join(["the build failed:", excerpt, *cures[:1], where]))
 
 
 def first_error(text: str) -> str:

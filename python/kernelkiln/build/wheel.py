@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -9,12 +10,14 @@ from pathlib import Path
 
 from kernelkiln import __version__, digest
 from kernelkiln.build import diagnose
+from kernelkiln.build.patch import patched
 from kernelkiln.build.tree import LastBuild, Tree, cmake_setting, python_only_changes
 from kernelkiln.cache import Cache, recall, remove, require_room, write_json
-from kernelkiln.errors import InfrastructureError
+from kernelkiln.engine.gpus import has_driver
+from kernelkiln.errors import BadInput, InfrastructureError
 from kernelkiln.job import Job, programs_sha256
 from kernelkiln.progress import Progress
-from kernelkiln.project import requirements
+from kernelkiln.project import requirements, submodules
 from kernelkiln.project.files import EPOCH, FileSet
 from kernelkiln.runtime import Place
 
@@ -28,6 +31,7 @@ FIXED_VARIABLES = {
 }
 # Every file has the same time here, so ccache must go by content.
 _CCACHE = {"CCACHE_DEPEND": "1", "CCACHE_NOINODECACHE": "1", "CCACHE_MAXSIZE": "5G"}
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _ROOM_TO_COMPILE = 200_000_000
 
 
@@ -42,8 +46,11 @@ class Order:
     builds_at_once: int = 1
     one_core: bool = False
     network: bool = False
+    # Of the GPU to attach.
+    gpu_vendor: str | None = None
     # Why the same order might give other bytes.
     caveats: tuple[str, ...] = ()
+    missing_submodules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,13 @@ class Built:
 
 def build(order: Order, place: Place, cache: Cache, progress: Progress, out: Path) -> Built:
     """Leaves the wheel and build.log in `out`."""
-    setting = digest.of_value([place.facts.key, place.facts.runtime, dict(order.env), programs_sha256(), __version__])
+    if order.missing_submodules:
+        raise BadInput(
+            f"these submodules are not checked out: {', '.join(order.missing_submodules)}. {submodules.CURE}. "
+            "If the build does not need one, say so with `git config submodule.NAME.update none`."
+        )
+    asked = [dict(order.env), order.network]
+    setting = digest.of_value([place.facts.key, place.facts.runtime, *asked, programs_sha256(), __version__])
     name = digest.of_value([str(order.source.root), order.target, place.facts.runtime])[:16]
     with cache.lock(f"tree-{name}"):
         if built := _from_cache(_shelf(cache, setting, order.source.sha256), out):
@@ -67,6 +80,8 @@ def build(order: Order, place: Place, cache: Cache, progress: Progress, out: Pat
                 f"the build needs {', '.join(place.facts.lacks)}, which this machine lacks. "
                 "Install it, set KILN_PYTHON to another Python, or use `--runtime env`."
             )
+        if order.gpu_vendor and not has_driver(order.gpu_vendor):
+            raise diagnose.NoBuildGpu("the build needs a GPU, and this machine has no driver for one")
         builder = _Builder(order, place, cache, progress, Tree(cache.area("trees") / name), setting, out)
         with progress.step("build", "compiling"):
             last = builder.tree.take_last_build()
@@ -109,6 +124,8 @@ class _Builder:
         changed = last and python_only_changes(last, self.setting, self.order.source, self.order.tests)
         if not last or not changed or self.tree.has_generated_sources():
             return None
+        if built := self._patch(last, changed):
+            return built
         source = self.tree.update(self.order.source, changed)
         if self._run({"KILN_NO_COMPILE": "1"}) != 0 or self._compilers_started():
             return None
@@ -117,6 +134,21 @@ class _Builder:
             return None
         read = sorted({*last.read_by_build, *now.read_by_build})
         return self._deliver(wheel, source, dataclasses.replace(now, read_by_build=read))
+
+    def _patch(self, last: LastBuild, changed: list[str]) -> Built | None:
+        old = FileSet(self.tree.folder / "src", last.entries)
+        wheel = next((self.tree.folder / "dist").glob("*.whl"), None)
+        content = wheel and patched(wheel, old, self.order.source, changed, self.place.facts.python)
+        if not wheel or not content:
+            return None
+        source = self.tree.update(self.order.source, changed)
+        if source.entries != self.order.source.entries:
+            # A file was edited again just now.
+            return None
+        wheel.parent.mkdir()
+        wheel.write_bytes(content)
+        (self.out / "build.log").write_text(f"kiln: the last wheel, with the edits to {', '.join(changed)}\n")
+        return self._deliver(wheel, source, dataclasses.replace(last, entries=source.entries))
 
     def compile(self, last: LastBuild | None) -> Built:
         same_compilers = last is not None and last.cmake_setting == self._cmake_setting(self.order.source)
@@ -137,6 +169,9 @@ class _Builder:
         env = FIXED_VARIABLES | _CCACHE | {"CCACHE_COMPILERCHECK": f"string:{self.place.facts.toolchain_key}"}
         # ccache does not notice a new header that hides one it has seen.
         env["CCACHE_NAMESPACE"] = digest.of_value([n for n in order.source.entries if not n.endswith((".py", ".md"))])
+        if order.network:
+            del env["PIP_NO_INDEX"]
+            env |= {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
         with (self.out / "build.log").open("w", encoding="utf-8", buffering=1) as log:
 
             def on_line(line: str) -> None:
@@ -148,6 +183,8 @@ class _Builder:
                 ("inside/build_wheel.py",),
                 work,
                 env,
+                network=order.network,
+                gpu_vendor=order.gpu_vendor,
                 compiler_cache=self.cache.area("ccache/kiln-objects"),
                 on_line=on_line,
             )

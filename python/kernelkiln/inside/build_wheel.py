@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import capacity, reads
+    from . import build_gpu, capacity, reads, repository
 else:
+    import build_gpu
     import capacity
     import reads
+    import repository
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent
@@ -84,10 +86,20 @@ def limit_jobs(archs: int, builds: int) -> None:
     print(f"kiln: {env['MAX_JOBS']} compile jobs, nvcc threads: {env['NVCC_THREADS']}", flush=True)
 
 
+def remove_empty_folders() -> None:
+    """Nix's copy has those whose files were left out, and setuptools would take them for packages."""
+    if not (WORK / "shims").exists():
+        for folder, _, _ in os.walk(SOURCE, topdown=False):
+            if not os.listdir(folder):
+                os.rmdir(folder)
+
+
 def call_backend(name: str, backend_path: list[str], folder: Path) -> Path:
     os.chdir(SOURCE)
     sys.path[:1] = [str(SOURCE / entry) for entry in backend_path]
-    del sys.modules["capacity"], sys.modules["reads"]
+    # The project may have modules of these names.
+    for own in ("build_gpu", "capacity", "reads", "repository"):
+        del sys.modules[own]
     module, _, attributes = name.partition(":")
     backend: Any = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
     # These two would choose a random build folder, whose name reaches the binary.
@@ -116,8 +128,9 @@ def repack(wheel: Path, copy: Path) -> None:
 def main() -> None:
     settings = json.loads((WORK / "build.json").read_text())
     os.umask(0o022)
-    # git must not find a repository above the copy.
-    os.environ["GIT_CEILING_DIRECTORIES"] = str(WORK)
+    remove_empty_folders()
+    repository.make(SOURCE)
+    build_gpu.arrange(WORK)
     if settings["one_core"]:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     limit_jobs(settings["archs"], settings["builds"])

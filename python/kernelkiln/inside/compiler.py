@@ -52,6 +52,20 @@ def adjusted(compiler: str, arguments: list[str], threads: str) -> list[str]:
     return arguments
 
 
+def without_native(arguments: list[str], build_gpu: str) -> list[str]:
+    """`native` asks the driver, so under `build-gpu: pretend` it is spelled out."""
+    if not build_gpu.startswith("pretend "):
+        return arguments
+    arch = build_gpu.split()[1]
+    code = arch if arch.startswith("gfx") else "sm_" + arch.replace(".", "")
+    options = ("-arch", "--gpu-architecture", "--offload-arch")
+    spelled = {f"{option}=native": f"{option}={code}" for option in options}
+    return [
+        code if before in options and argument == "native" else spelled.get(argument, argument)
+        for before, argument in zip(["", *arguments], arguments)
+    ]
+
+
 def link_marker(arguments: list[str]) -> str | None:
     """The file that says this very link was done. None if the command reads any source."""
     inputs = [argument for argument in arguments if os.path.isfile(argument)]
@@ -80,6 +94,7 @@ def main() -> None:
             record.write(os.path.basename(compiler) + "\n")
         if env.get("KILN_NO_COMPILE"):
             sys.exit("kiln: this change needs a compiler, so the build starts again from nothing")
+    arguments = without_native(arguments, env.get("KILN_BUILD_GPU", ""))
     command = [compiler, *adjusted(compiler, arguments, env["KILN_NVCC_THREADS"])]
     if "-c" in arguments and "CCACHE_DIR" in env and shutil.which("ccache"):
         command.insert(0, "ccache")

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelkiln import digest
@@ -24,10 +24,16 @@ class FileSet:
     root: Path
     # Relative path to a fingerprint: "link:TARGET", or the mode and the content's hash.
     entries: dict[str, str]
+    # The text of entries that are not under `root`.
+    made: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, root: Path, names: Iterable[str], *, keep_links: bool) -> "FileSet":
         return cls(root, {name: _fingerprint(root, name, keep_links) for name in sorted(set(names))})
+
+    def with_file(self, name: str, text: str) -> "FileSet":
+        entries = self.entries | {name: f"644:{digest.of_bytes(text.encode())}"}
+        return FileSet(self.root, dict(sorted(entries.items())), self.made | {name: text})
 
     @property
     def sha256(self) -> str:
@@ -46,10 +52,13 @@ class FileSet:
             copy.unlink(missing_ok=True)
             if fingerprint.startswith("link:"):
                 copy.symlink_to(fingerprint.removeprefix("link:"))
+                continue
+            if name in self.made:
+                copy.write_text(self.made[name], encoding="utf-8")
             else:
                 shutil.copyfile(self.root / name, copy)
-                copy.chmod(int(fingerprint[:3], 8))
-                os.utime(copy, (EPOCH, EPOCH))
+            copy.chmod(int(fingerprint[:3], 8))
+            os.utime(copy, (EPOCH, EPOCH))
         return FileSet.of(folder, self.entries, keep_links=True)
 
 
@@ -95,8 +104,15 @@ def _from_git(project: Path) -> list[str] | None:
         for name in untracked
         if not (name.startswith(environments) or _is_built(name) or any(_matches(p, LITTER) for p in name.split("/")))
     ]
-    # A submodule is listed as its folder, and a deleted file is still listed: walking settles both.
-    return [file for name in tracked + wanted for file in walk(project, name)]
+    return [file for name in tracked + wanted for file in _files_at(project, name)]
+
+
+def _files_at(project: Path, name: str) -> Iterable[str]:
+    """git lists a submodule as its folder, and still lists a deleted file."""
+    folder = project / name
+    if (folder / ".git").exists() and not folder.is_symlink() and (names := _from_git(folder)) is not None:
+        return [f"{name.rstrip('/')}/{inner}" for inner in names]
+    return walk(project, name)
 
 
 def _is_built(name: str) -> bool:
