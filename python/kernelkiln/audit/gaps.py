@@ -65,7 +65,7 @@ def problems(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) -
 
 def warnings(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) -> Iterator[str]:
     for pattern in arch_only:
-        if not any(_matches(pattern, each.kernel) for each in held):
+        if not any(matches(pattern, each.kernel) for each in held):
             yield f"`arch-only` has '{pattern}', which matches no kernel. `kiln audit WHEEL` lists their names."
     required = _required(held, archs, arch_only)
     own = (each.kernel for each in held if not each.kernel.library and required[each.kernel.symbol])
@@ -84,7 +84,7 @@ def _required(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) 
     required: dict[str, list[Arch]] = {}
     of_unit: dict[Unit, list[Arch]] = {}
     for each in sorted(held, key=lambda each: each.kernel.library):
-        lists = [only for pattern, only in narrowed.items() if _matches(pattern, each.kernel)]
+        lists = [only for pattern, only in narrowed.items() if matches(pattern, each.kernel)]
         if each.kernel.library and not lists and all(unit in of_unit for unit in each.units):
             # Nobody wrote it, and its file's own kernels say where that file is used.
             lists = [of_unit[unit] for unit in each.units]
@@ -100,7 +100,7 @@ def _is_served(arch: Arch, declared: Sequence[Arch]) -> bool:
     return any(each.runs_natively_on(arch) for each in declared)
 
 
-def _matches(pattern: str, kernel: Kernel) -> bool:
+def matches(pattern: str, kernel: Kernel) -> bool:
     return bool(re.search(pattern, kernel.name) or re.search(pattern, kernel.family))
 
 

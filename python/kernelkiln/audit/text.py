@@ -1,0 +1,84 @@
+"""A survey as plain lines, which a pager or grep can take at any length."""
+
+from collections.abc import Iterator, Sequence
+
+from kernelkiln.audit.code_object import Usage
+from kernelkiln.audit.contents import Held
+from kernelkiln.audit.hardware import Fit
+from kernelkiln.audit.kernel import arch_order
+from kernelkiln.audit.survey import Survey
+
+# A longer list is of use only with its templates grouped.
+_MOST_KERNELS = 100
+_FIGURES = ("registers", "spills", "stack", "shared")
+
+
+def lines(survey: Survey, every_kernel: bool) -> Iterator[str]:
+    # Names come from the wheel, and must not drive the terminal.
+    for line in _lines(survey, every_kernel or len(survey.held) <= _MOST_KERNELS):
+        yield line if line.isprintable() else ascii(line)[1:-1]
+
+
+def _lines(survey: Survey, every_kernel: bool) -> Iterator[str]:
+    if not survey.total:
+        yield f"{survey.file}: no GPU machine code or PTX. Kernels compiled at run time, as by Triton, do not show."
+    else:
+        yield from _kernels(survey, every_kernel)
+        yield f"{survey.file}: {_count(survey.total, 'kernel')}"
+        yield "Code: " + ", ".join(f"{code} ({count})" for code, count in survey.counts.items())
+        yield ""
+        for row in (("GPU", "", "Oldest driver", "Runs"), *map(_gpu_row, survey.gpus)):
+            yield "{:<9}{:<24}{:<17}{}".format(*row)
+        yield ""
+        for runs, title in (("all", "Can run it"), ("some", "Can run some kernels"), ("none", "Cannot run it")):
+            if archs := [gpu.arch for gpu in survey.gpus if gpu.runs == runs]:
+                yield f"{title}: {', '.join(archs)}"
+        if survey.oldest:
+            yield f"Oldest driver: {_driver(survey.oldest)}"
+    yield from (f"warning: {warning}" for warning in survey.warnings)
+
+
+def _kernels(survey: Survey, every_kernel: bool) -> Iterator[str]:
+    if every_kernel:
+        groups = [(each.kernel.name, [each]) for each in survey.held]
+    else:
+        groups = [(f"{name} ({_count(len(held), 'kernel')})", held) for name, held in survey.families().items()]
+    width = max(map(len, survey.counts))
+    for title, held in groups:
+        yield title
+        codes = {code for each in held for code in (*each.usage, *each.kernel.absent)}
+        yield from (f"  {code:<{width}}  {_figures(held, code)}" for code in sorted(codes, key=arch_order))
+    if not groups:
+        yield "No kernel matches."
+    elif not every_kernel:
+        yield "Templates are grouped. --all lists each kernel, and --match PATTERN narrows the list."
+    yield ""
+
+
+def _figures(held: Sequence[Held], code: str) -> str:
+    present: list[Usage] = [each.usage[code] for each in held if code in each.usage]
+    working = [usage for usage in present if not usage.empty]
+    words = []
+    for name in _FIGURES:
+        if values := [value for usage in working if (value := getattr(usage, name)) is not None]:
+            words.append(f"{name} {min(values)}" + (f"-{max(values)}" if max(values) > min(values) else ""))
+    if working and not words:
+        words.append("compiled by the driver" if code.endswith("+PTX") else "no figures")
+    for number, state in ((len(present) - len(working), "empty"), (len(held) - len(present), "missing")):
+        if number:
+            words.append(state if number == len(held) else f"{number} {state}")
+    return ", ".join(words)
+
+
+def _gpu_row(gpu: Fit) -> tuple[str, ...]:
+    runs = {"all": "yes", "some": f"only {_count(gpu.kernels, 'kernel')}", "none": "no"}[gpu.runs]
+    ptx = "" if not gpu.from_ptx else ", from PTX" if gpu.from_ptx == gpu.kernels else f", {gpu.from_ptx} from PTX"
+    return gpu.arch, gpu.examples, _driver(gpu), runs + ptx
+
+
+def _driver(gpu: Fit) -> str:
+    return f"{gpu.driver} ({gpu.release})" if gpu.driver else gpu.release or ""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
