@@ -1,0 +1,35 @@
+"""The command that checks this machine."""
+
+import dataclasses
+import json
+import textwrap
+from typing import Annotated
+
+import typer
+
+from kernelkiln.cli.app import FileOption, JsonOption, app, matrix_file
+
+
+@app.command()
+def doctor(
+    context: typer.Context,
+    targets: Annotated[
+        list[str] | None, typer.Argument(metavar="[TARGET...]", help="Targets that must be able to run here.")
+    ] = None,
+    file: FileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the engine, GPU, driver, container toolkit, disk and mirrors, and say how to mend each."""
+    from kernelkiln.doctor.examine import examine, exit_code
+
+    path = matrix_file(context, file)
+    is_wanted = file or context.obj.file or targets or path.exists()
+    findings = []
+    for finding in examine(path if is_wanted else None, targets or ()):
+        findings.append(finding)
+        if not as_json:
+            words = textwrap.indent("\n".join(filter(None, (finding.fact, finding.cure))), " " * 18).lstrip()
+            print(f"{finding.state:<9}{finding.topic:<9}{words}", flush=True)
+    if as_json:
+        print(json.dumps({"version": 1, "findings": list(map(dataclasses.asdict, findings))}, indent=2))
+    raise typer.Exit(exit_code(findings))

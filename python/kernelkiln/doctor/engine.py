@@ -1,0 +1,105 @@
+"""The container engine, and its way to the GPU."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelkiln.doctor.finding import Finding, lack
+from kernelkiln.errors import InfrastructureError
+
+_PATIENCE = 20
+_CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_HOOK = "nvidia-container-runtime-hook"
+
+
+@dataclass(frozen=True)
+class Running:
+    podman: bool
+    version: str
+    rootless: bool
+    runtimes: tuple[str, ...]
+    store: Path | None
+    # Whether it is reached through a socket of this machine.
+    local: bool
+
+
+@dataclass(frozen=True)
+class Silent:
+    error: str
+    # Whether DOCKER_HOST names one, and whether there is a docker or podman command.
+    named: bool
+    installed: bool
+
+
+def look() -> Running | Silent:
+    try:
+        from kernelkiln.engine.client import Engine
+
+        engine = Engine.connect()
+        with engine.api:
+            engine.api.timeout = _PATIENCE
+            version, runtimes = str(engine.info.get("ServerVersion")), tuple(engine.info.get("Runtimes") or ())
+            local = engine.api.base_url == "http+docker://localhost"
+            return Running(engine.is_podman, version, engine.is_rootless, runtimes, engine.store, local)
+    except (InfrastructureError, ImportError) as error:
+        installed = bool(shutil.which("docker") or shutil.which("podman"))
+        return Silent(str(error.__cause__ or error), bool(os.environ.get("DOCKER_HOST")), installed)
+
+
+def judge(engine: Running | Silent, with_base: Sequence[str], needed: bool) -> Finding:
+    """`with_base` are the images that only an engine can run."""
+    if isinstance(engine, Running):
+        fact = f"{'Podman' if engine.podman else 'Docker'} {engine.version}{', rootless' if engine.rootless else ''}"
+        if engine.local:
+            return Finding("engine", "ok", fact)
+        cure = "Work is mounted into containers. If the engine does not see this machine's files, run kiln beside it."
+        return Finding("engine", "warning", f"{fact}, reached over the network", cure)
+    if "Permission denied" in engine.error:
+        cure = "Join the socket's group (`sudo usermod -aG docker $USER`) and log in again, or use rootless Podman."
+        return Finding("engine", "problem", "this user may not open the engine's socket", cure)
+    if engine.named:
+        cure = "Start that engine, correct DOCKER_HOST, or unset it."
+        return Finding("engine", "problem", f"the engine that DOCKER_HOST names does not answer: {_gist(engine)}", cure)
+    start = "Start it: `sudo systemctl start docker`, or `systemctl --user start podman.socket`."
+    cure = start if engine.installed else "Install Docker or Podman."
+    effect = f", which cannot run {', '.join(with_base)}" if with_base else ""
+    fact = f"no engine answers, so the runtime is `env`{effect}"
+    return Finding("engine", lack(needed and bool(with_base)), fact, cure)
+
+
+def _gist(engine: Silent) -> str:
+    causes = re.findall(r"No such file or directory|Connection refused|timed out", engine.error)
+    return causes[0].lower() if causes else engine.error
+
+
+def sandbox() -> Iterator[Finding]:
+    from kernelkiln.runtime.local import can_sandbox
+
+    if not can_sandbox():
+        fact = "no namespaces are allowed, so a build with no engine has the network and may not repeat"
+        yield Finding("engine", "warning", fact, "Use an engine, allow user namespaces, or unset KILN_SANDBOX.")
+
+
+def toolkit(engine: Running | Silent, vendors: Collection[str], cdi_folders: Sequence[str] = _CDI_FOLDERS) -> Finding:
+    if "nvidia" not in vendors:
+        return Finding("toolkit", "skipped", "only NVIDIA's GPUs need a container toolkit, and none is here")
+    if isinstance(engine, Silent):
+        return Finding("toolkit", "skipped", "with no engine, no container toolkit is needed")
+    if engine.podman:
+        specs = (file for folder in cdi_folders for file in Path(folder).glob("*") if os.access(file, os.R_OK))
+        if spec := next((file for file in specs if file.is_file() and b"nvidia.com/gpu" in file.read_bytes()), None):
+            return Finding("toolkit", "ok", f"{spec} describes the GPUs to Podman")
+        cure = (
+            "Install nvidia-container-toolkit, then run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
+        )
+        return Finding("toolkit", "problem", "no CDI file describes the GPUs, so containers will not see them", cure)
+    if "nvidia" in engine.runtimes or shutil.which(_HOOK):
+        return Finding("toolkit", "ok", "NVIDIA's container toolkit is installed")
+    cure = (
+        "Install nvidia-container-toolkit, run `sudo nvidia-ctk runtime configure --runtime=docker`, "
+        "and restart Docker. Or use `--runtime env`."
+    )
+    return Finding("toolkit", "problem", "NVIDIA's container toolkit is missing, so containers will see no GPU", cure)

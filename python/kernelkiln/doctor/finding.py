@@ -1,0 +1,20 @@
+"""The outcome of one check."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Topic = Literal["matrix", "system", "engine", "gpu", "driver", "toolkit", "disk", "mirror"]
+# What is absent earns a warning, unless a named target needs it. What is broken is always a problem.
+State = Literal["ok", "skipped", "warning", "problem"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: Topic
+    state: State
+    fact: str
+    cure: str | None = None
+
+
+def lack(needed: bool) -> State:
+    return "problem" if needed else "warning"
