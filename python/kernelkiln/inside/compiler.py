@@ -35,6 +35,9 @@ def adjusted(compiler: str, arguments: list[str], threads: str) -> list[str]:
     output = arguments[arguments.index("-o") + 1]
     unit = hashlib.sha256(os.path.abspath(output).encode()).hexdigest()[:16]
     name = os.path.basename(compiler)
+    # The audit finds the flag in the binary, and warns.
+    if any(re.search(r"-m(arch|cpu)=native", argument) for argument in arguments):
+        arguments = [*arguments, "-Xcompiler=-frecord-gcc-switches" if name == "nvcc" else "-frecord-gcc-switches"]
     one_object = "-c" in arguments or "-dc" in arguments
     if name == "nvcc":
         arguments = [SHORT_FORMS.get(argument, argument) for argument in without_threads(arguments)]
