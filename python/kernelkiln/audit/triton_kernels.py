@@ -1,0 +1,78 @@
+"""The Triton kernels that a wheel defines, read from its source without running it."""
+
+import ast
+import warnings
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelkiln.runner.launch_triton import kernel_name
+from kernelkiln.runner.wheel import site_path
+
+_JIT = ("triton.jit", "gluon.jit", "runtime.jit", "jit.jit")
+
+
+@dataclass
+class _Source:
+    # Each kernel's full name, with its function.
+    jitted: dict[str, str] = field(default_factory=dict)
+    # Names used by code that runs on the GPU, and names that the host indexes with a grid.
+    inlined: set[str] = field(default_factory=set)
+    indexed: set[str] = field(default_factory=set)
+
+
+def in_wheel(wheel: Path) -> list[str]:
+    """`triton.jit` also marks the helpers that kernels call. Those cannot be launched, and are left out."""
+    source = _Source()
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.namelist():
+            file = site_path(member) or ""
+            if file.endswith(".py") and kernel_name(file, "") and b"triton" in (text := archive.read(member)):
+                _read(file, text, source)
+    helpers = source.inlined - source.indexed
+    return sorted(name for name, function in source.jitted.items() if function not in helpers)
+
+
+def _read(file: str, text: bytes, source: _Source) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        # Its kernels still count once they are launched.
+        return
+    aliases = dict(_aliases(tree))
+    pending: list[ast.AST] = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef) and any(_is_jit(each, aliases) for each in node.decorator_list):
+            inside = [each for statement in node.body for each in ast.walk(statement)]
+            source.inlined.update(_last_name(each.func, aliases) for each in inside if isinstance(each, ast.Call))
+            if not any(isinstance(each, ast.Return) and each.value for each in inside):
+                source.jitted[kernel_name(file, node.name) or ""] = node.name
+            continue
+        if isinstance(node, ast.Subscript):
+            source.indexed.add(_last_name(node.value, aliases))
+        pending.extend(ast.iter_child_nodes(node))
+
+
+def _aliases(tree: ast.AST) -> Iterator[tuple[str, str]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((each.asname, each.name) for each in node.names if each.asname)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ((each.asname or each.name, f"{node.module or ''}.{each.name}") for each in node.names)
+
+
+def _dotted(node: ast.AST, aliases: dict[str, str]) -> str:
+    if isinstance(node, ast.Attribute):
+        return f"{_dotted(node.value, aliases)}.{node.attr}"
+    return aliases.get(node.id, node.id) if isinstance(node, ast.Name) else ""
+
+
+def _last_name(node: ast.AST, aliases: dict[str, str]) -> str:
+    return _dotted(node, aliases).rpartition(".")[2]
+
+
+def _is_jit(decorator: ast.expr, aliases: dict[str, str]) -> bool:
+    return _dotted(decorator.func if isinstance(decorator, ast.Call) else decorator, aliases).endswith(_JIT)

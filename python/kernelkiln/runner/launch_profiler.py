@@ -1,0 +1,90 @@
+"""Sees launches through torch's profiler: on ROCm, with no C compiler, and while a test runs a profiler of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+# The profiler stops without a word at 128 MB of records, which is somewhat more events than this.
+_MOST_EVENTS = 500_000
+
+
+def kernels_in(results: Any, on_gap: Callable[[str], None]) -> set[str]:
+    """The names in what `_disable_profiler` returned. The profiler's own `events()` is thirty times slower."""
+    events = results.events()
+    if len(events) > _MOST_EVENTS:
+        on_gap("a test launched more kernels than torch's profiler holds")
+    on_gpu = (each for each in events if each.device_type().name != "CPU")
+    names = {each.name() for each in on_gpu if not (hasattr(each, "is_user_annotation") and each.is_user_annotation())}
+    return {name for name in names if not name.startswith(("Memcpy ", "Memset "))}
+
+
+class ProfilerTracer:
+    name = "torch.profiler"
+    demangles = True
+
+    def __init__(self, torch: Any, on_gap: Callable[[str], None]) -> None:
+        self.torch, self.on_gap = torch, on_gap
+        self.started = self.paused = self.running = False
+        self.calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        torch.cuda._lazy_call(self._on_cuda_started)
+
+    def _on_cuda_started(self) -> None:
+        # A profiler belongs to the thread that starts it. From this one, the tests' threads see none running.
+        threading.Thread(target=self._serve, name="kiln launches", daemon=True).start()
+        self.started = True
+        if not self.paused:
+            self.resume()
+
+    def _serve(self) -> None:
+        while True:
+            function, answer = self.calls.get()
+            try:
+                answer.set_result(function())
+            except Exception as error:
+                self.on_gap(f"torch's profiler failed: {error}")
+                answer.set_result(None)
+
+    def _apart(self, function: Callable[[], Any]) -> Any:
+        answer: Future[Any] = Future()
+        self.calls.put((function, answer))
+        return answer.result()
+
+    def _start(self) -> bool:
+        autograd = self.torch.autograd
+        settings = autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
+        autograd._prepare_profiler(settings.config(), settings.kineto_activities)
+        autograd._enable_profiler(settings.config(), settings.kineto_activities)
+        return True
+
+    def _stop(self) -> set[str]:
+        if not self.running:
+            return set()
+        self.running = False
+        for device in range(self.torch.cuda.device_count()):
+            # A kernel's error is for the tests to find.
+            with contextlib.suppress(RuntimeError):
+                if self.torch._C._cuda_hasPrimaryContext(device):
+                    self.torch.cuda.synchronize(device)
+        return self._apart(lambda: kernels_in(self.torch.autograd._disable_profiler(), self.on_gap)) or set()
+
+    def pause(self) -> None:
+        self.paused = True
+        self._stop()
+
+    def resume(self) -> None:
+        self.paused = False
+        if self.started and not self.running:
+            self.running = bool(self._apart(self._start))
+
+    def take(self) -> set[str]:
+        names = self._stop()
+        self.resume()
+        return names
+
+    def launch_a_kernel(self) -> None:
+        self.torch.ones(1, device="cuda").neg_()

@@ -1,0 +1,53 @@
+"""Runs pytest with the launch recorder, as a bundle does, in a workspace made by hand. Needs only pytest."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import kernelkiln
+from kernelkiln.runner.launch_judge import judge_launches
+from kernelkiln.runner.launch_plan import LaunchPlan, LaunchRule, ShippedKernel
+
+
+def kernel(family, symbol=None, name=None, arch=("9.0",), **more):
+    return ShippedKernel(symbol or family, name or family, family, arch=list(arch), **more)
+
+
+def record(folder, files, *arguments, env=None, recorded=True):
+    """`files` go below site/, which stands for the installed wheel, and project/. The tests must pass."""
+    for name, text in {"modules.json": "[]", "pytest.ini": "[pytest]\n", **files}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    given = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")} | (env or {})
+    path = [folder / "site", Path(kernelkiln.__file__).parents[1], *filter(None, [given.get("PYTHONPATH")])]
+    given |= {"KILN_WORKSPACE": str(folder), "PYTHONPATH": os.pathsep.join(map(str, path))}
+    plugins = ["kernelkiln.runner.plugin", *["kernelkiln.runner.launch_plugin"] * recorded]
+    command = [sys.executable, "-m", "pytest", "-q", *(word for each in plugins for word in ("-p", each)), *arguments]
+    command += [f"--kiln-records={folder / 'records.jsonl'}", "--rootdir=."]
+    done = subprocess.run(command, cwd=folder / "project", env=given, capture_output=True, text=True, timeout=300)
+    (folder / "output").write_text(done.stdout + done.stderr)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [json.loads(line) for line in (folder / "records.jsonl").read_text().splitlines()]
+
+
+def judged(records, kernels, must_launch=None, **more):
+    plan = LaunchPlan(list(kernels), {"s": LaunchRule(must_launch, **more)})
+    return judge_launches(plan, "s", records, narrowed=False)
+
+
+def reaching_tests(launches):
+    return {name: [test.partition("::")[2] for test in each.tests] for name, each in launches.families.items()}
+
+
+# For a test, or for the package in the wheel.
+FAKE_LAUNCH = "import ctypes\ndef launch(name):\n    ctypes.CDLL('libcuda.so.1').fake_launch(name.encode())\n"
+
+
+def fake_gpu(folder):
+    """The variables of a machine with one sm_90 GPU and CUPTI, both faked."""
+    source = Path(__file__).with_name("fake_cupti.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1", "-ldl"], check=True)
+    (folder / "libcupti.so.12").symlink_to("libcuda.so.1")
+    return {"LD_LIBRARY_PATH": str(folder), "FAKE_GPUS": "90"}
