@@ -3,6 +3,7 @@
 import fnmatch
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -77,6 +78,8 @@ class Load(Part):
     modules: list[str]
     torch: dict[str, Any] | None
     cuda_stub: bool
+    # What could not be imported with no GPU, and why. It must import once the GPU is there.
+    deferred: dict[str, str] = Field(default={}, exclude_if=lambda names: not names)
     # The sha256 of the wheel that was imported, if this one differs from it only in code that the import never reached.
     carried_from: str | None = Field(default=None, exclude_if=lambda sha256: not sha256)
 
@@ -162,10 +165,11 @@ def keep(out_dir: Path, receipt: Receipt) -> None:
             name = f"{(receipt.time or '').replace(':', '')}-{digest.of_value(receipt.as_json())[:8]}.json"
             write_json(out_dir / MEASURED / receipt.target / name, receipt.as_json())
         return
-    if receipt.pytest_args or receipt.verdict == "error" or not receipt.source.sha256:
+    if receipt.pytest_args or receipt.verdict in ("error", "partial") or not receipt.source.sha256:
         return
     key = digest.of_value([*receipt.inputs.values(), receipt.runtime, bool(receipt.drift)])[:16]
-    kind = "+".join(f"{gpu['vendor']}-{gpu['arch']}" for gpu in receipt.gpus) or "cpu"
+    kinds = Counter(f"{gpu['vendor']}-{gpu['arch']}" for gpu in receipt.gpus)
+    kind = "+".join(each if count == 1 else f"{count}x{each}" for each, count in kinds.items()) or "cpu"
     path = (
         out_dir / KEPT / receipt.target / f"{key}-{''.join(c if c.isalnum() or c in '.+' else '-' for c in kind)}.json"
     )

@@ -14,7 +14,17 @@ __all__ = ["main"]
 def main() -> None:
     # Imports are most of a build that has nothing to do, and they make no garbage.
     gc.disable()
-    from kernelkiln.cli import delivery, describe, images, nix, runs, upkeep  # noqa: F401  (they register commands)
+    from kernelkiln.cli import (  # noqa: F401  (they register commands)
+        audit,
+        delivery,
+        describe,
+        doctor,
+        images,
+        nix,
+        reap,
+        runs,
+        upkeep,
+    )
     from kernelkiln.cli.app import Shared, app
 
     gc.freeze()

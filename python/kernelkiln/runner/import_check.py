@@ -42,6 +42,7 @@ def load_libraries(pattern: str) -> None:
 
 def check(answer: Path, names: Sequence[str]) -> NoReturn:
     errors: dict[str, str] = {}
+    want_gpu: dict[str, str] = {}
 
     def attempt(load: Callable[[str], Any], name: str) -> Any:
         try:
@@ -51,6 +52,11 @@ def check(answer: Path, names: Sequence[str]) -> NoReturn:
             # torch wraps the loader's own words, which name the symbol.
             cause = f" ({error.__cause__})" if error.__cause__ and str(error.__cause__) not in str(error) else ""
             errors[name] = f"{type(error).__name__}: {error}{cause}"
+            # It imports pytest, which a good import need not wait for.
+            from .deferral import want_of_gpu
+
+            if reason := want_of_gpu(error):
+                want_gpu[name] = reason
 
     site.addsitedir(str(site_folder()))
     torch = importlib.util.find_spec("torch") and attempt(importlib.import_module, "torch")
@@ -64,7 +70,9 @@ def check(answer: Path, names: Sequence[str]) -> NoReturn:
     sys.settrace(None)
     for name, file in Origins().foreign().items():
         errors[name] = f"it was loaded from {file}, not from the wheel"
-    answer.write_text(json.dumps({"torch": torch and describe_torch(torch), "errors": errors, "trace": traced}))
+        want_gpu.pop(name, None)
+    found = {"torch": torch and describe_torch(torch), "errors": errors, "want_gpu": want_gpu, "trace": traced}
+    answer.write_text(json.dumps(found))
     # Unloading torch takes a fifth of the time, and shows nothing.
     os._exit(0)
 

@@ -9,7 +9,7 @@ import re
 import shutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,36 +65,57 @@ def driver_stub(plan: Plan, workspace: Workspace) -> dict[str, str]:
 
 
 def import_modules(plan: Plan, workspace: Workspace, stub: dict[str, str], where: Where, log: Path) -> Any:
-    """Returns the description of this machine's torch."""
+    return without_gpu(plan, workspace, stub, where, log)["torch"]
+
+
+def without_gpu(plan: Plan, workspace: Workspace, stub: dict[str, str], where: Where, log: Path) -> dict[str, Any]:
+    """Returns the receipt's `load`."""
     if plan.linked_torch and where == "foreign":
         # Under the wrong torch an import can crash, or worse, succeed.
         answer, _ = workspace.ask("import_check", [], NO_GPU, log)
         mismatch = fit.wrong_torch(plan.linked_torch, answer and answer["torch"])
         if mismatch:
             raise Stop("incomplete", mismatch)
-    names = [*plan.modules, *(import_check.LIBRARY + pattern for pattern in plan.libraries)]
     # The dynamic loader takes a stub's folder only from a new process's variables.
-    answer = _ask_in_fork(names, workspace, log) if "torch" in sys.modules and not stub else None
+    answer = _ask_in_fork(_names(plan), workspace, log) if "torch" in sys.modules and not stub else None
     if not answer or answer["errors"]:
-        answer, words = workspace.ask("import_check", names, {**NO_GPU, **stub}, log)
-    if answer is None:
-        raise Stop(
-            "failed",
-            f"Python died while importing {', '.join([*plan.modules, *getattr(plan, 'libraries', [])])}: {words}",
-        )
-    explained = {name: symbols.explain(error, answer["torch"]) for name, error in answer["errors"].items()}
-    errors = "; ".join(f"{name} does not import: {error}" for name, error in explained.items())
-    if (
-        errors
-        and where != "locked"
-        and ("torch" in answer["errors"] or (where == "foreign" and _MACHINE_LACKS.search(errors)))
-    ):
-        raise Stop("incomplete", f"this machine cannot load the wheel: {errors}")
-    if errors:
-        raise Stop("failed", errors)
+        answer = _ask(plan, workspace, {**NO_GPU, **stub}, log)
+    deferred = {name: why for name, why in answer["want_gpu"].items() if plan.gpu and name != "torch"}
+    _judge({name: error for name, error in answer["errors"].items() if name not in deferred}, answer["torch"], where)
     if where != "foreign":
         log.with_name(import_trace.FILE).write_text(json.dumps(answer["trace"]))
-    return answer["torch"]
+    loaded = {"modules": plan.modules, "torch": answer["torch"], "cuda_stub": bool(stub)}
+    return {**loaded, "deferred": deferred} if deferred else loaded
+
+
+def with_gpu(
+    plan: Plan, workspace: Workspace, gpu: Mapping[str, str], where: Where, log: Path, loaded: dict[str, Any]
+) -> dict[str, Any]:
+    """Imports what asked for a GPU while it was imported. Returns `loaded` with nothing deferred."""
+    if "deferred" in loaded:
+        answer = _ask(plan, workspace, gpu, log)
+        _judge(answer["errors"], answer["torch"], where)
+    return {key: value for key, value in loaded.items() if key != "deferred"}
+
+
+def _names(plan: Plan) -> list[str]:
+    return [*plan.modules, *(import_check.LIBRARY + pattern for pattern in plan.libraries)]
+
+
+def _ask(plan: Plan, workspace: Workspace, env: Mapping[str, str], log: Path) -> Any:
+    answer, words = workspace.ask("import_check", _names(plan), env, log)
+    if answer is None:
+        raise Stop("failed", f"Python died while importing {', '.join([*plan.modules, *plan.libraries])}: {words}")
+    return answer
+
+
+def _judge(errors: Mapping[str, str], torch: Any, where: Where) -> None:
+    if not errors:
+        return
+    text = "; ".join(f"{name} does not import: {symbols.explain(error, torch)}" for name, error in errors.items())
+    if where != "locked" and ("torch" in errors or (where == "foreign" and _MACHINE_LACKS.search(text))):
+        raise Stop("incomplete", f"this machine cannot load the wheel: {text}")
+    raise Stop("failed", text)
 
 
 def _ask_in_fork(names: Sequence[str], workspace: Workspace, log: Path) -> Any:
