@@ -50,6 +50,7 @@ class Request:
     # The file that `bundle` writes, or that `test` or `bench` runs in place of a build.
     bundle: Path | None = None
     builds_at_once: int = 1
+    with_deps: bool = False
 
     @property
     def given_bundle(self) -> Path | None:

@@ -16,16 +16,22 @@ from kernelkiln.lock import download
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.progress import Progress
 from kernelkiln.reproduce.compare import differing
+from kernelkiln.sources.wheels import with_wheels
 
 _SHOWN = 10
 
 
 def again(image: LockedImage, cache: Cache, progress: Progress) -> tuple[str, list[str]]:
     """The ID that the lock gives now, and how that image differs from the engine's."""
+    with with_wheels(image, "docker", cache, progress, again=True) as whole:
+        return _layers_again(whole, cache, progress)
+
+
+def _layers_again(image: LockedImage, cache: Cache, progress: Progress) -> tuple[str, list[str]]:
     engine, ref = Engine.connect(), identity.ref_of(image)
     below = base.prepare(engine, image, cache, progress) if image.spec.base else None
     stager, planned = Stager(Layout(image), below, cache), layers.plan(image.lock)
-    download.fetch(stager.downloads(planned), image.spec, cache, progress)
+    download.fetch_for(image, stager.downloads(planned), cache, progress)
     in_engine = (engine.inspect(ref) or {}).get("RootFS", {}).get("Layers", [])
     diff_ids, differences = list(below.diff_ids if below else ()), []
     with progress.step("image", "making the image again"), stager.staging(planned) as staged_layers:

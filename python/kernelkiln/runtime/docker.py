@@ -39,10 +39,13 @@ def prepare(image: LockedImage, cache: Cache, progress: Progress) -> DockerPlace
     if not made:
         from kernelkiln.image import assemble
         from kernelkiln.publish.pull import pull
+        from kernelkiln.sources.wheels import with_wheels
 
         with cache.lock(f"image-{image.sha256}", lambda: progress.note("waiting for another run to make the image")):
             made = identity.find(engine, image) or pull(engine, image, progress)
-            made = made or assemble.make(engine, image, cache, progress)
+            if not made:
+                with with_wheels(image, "docker", cache, progress) as whole:
+                    made = assemble.make(engine, whole, cache, progress)
     caveat = f"the RUN steps of {image.spec.dockerfile} are not locked"
     facts = Facts(
         runtime="docker",
@@ -51,6 +54,6 @@ def prepare(image: LockedImage, cache: Cache, progress: Progress) -> DockerPlace
         python=image.python_version(),
         image_id=made.id,
         image_ref=made.ref,
-        caveats=(caveat,) if image.spec.dockerfile else (),
+        caveats=(*made.caveats, *([caveat] if image.spec.dockerfile else [])),
     )
     return DockerPlace(facts, engine, made.ref, Layout(image).python)

@@ -3,9 +3,9 @@
 import re
 
 from kernelkiln import digest
-from kernelkiln.cache import Cache
+from kernelkiln.cache import Cache, recall
 from kernelkiln.errors import BadInput
-from kernelkiln.image.layout import Layout
+from kernelkiln.image.layout import CAVEATS, Layout
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.progress import Progress
 from kernelkiln.runtime import local
@@ -19,25 +19,26 @@ def prepare(image: LockedImage, cache: Cache, progress: Progress) -> local.Local
             "or use `--runtime host` on a machine that runs the base."
         )
     sandboxed = local.can_sandbox()
-    packages = [package.sha256 for package in image.lock.packages]
-    key = digest.of_value([image.lock.recipe, packages, sandboxed or str(cache.root)])
+    key = digest.of_value([image.lock.recipe, image.contents, sandboxed or str(cache.root)])
     folder = cache.area("envs") / key[:16]
     layout = Layout(image) if sandboxed else Layout(image, str(folder))
     if re.search(r"[\s:;'\"]", layout.prefix):
         raise BadInput(f"compilers cannot be installed under '{cache.root}'. Set KILN_CACHE to a path with no spaces.")
     if not folder.exists():
         from kernelkiln.image import folder as installing
+        from kernelkiln.sources.wheels import with_wheels
 
         with cache.lock(f"env-{key}", lambda: progress.note("waiting for another run to install the lock")):
             if not folder.exists():
-                installing.make(folder, layout, cache, progress)
+                with with_wheels(image, "env", cache, progress) as whole:
+                    installing.make(folder, Layout(whole, layout.prefix), cache, progress)
     facts = Facts(
         runtime="env",
         key=key,
         toolchain_key=digest.of_value(image.toolchain),
         python=image.python_version(),
         cuts_network=sandboxed,
-        caveats=() if sandboxed else (local.NO_SANDBOX,),
+        caveats=(*(recall(folder / CAVEATS) or ()), *(() if sandboxed else (local.NO_SANDBOX,))),
     )
     mounts = {name: folder / name for name in ("conda", "venv")}
     root = cache.area("sandbox") if sandboxed else None
