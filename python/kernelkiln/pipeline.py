@@ -99,7 +99,7 @@ class TargetRun:
         """From here on, whatever happens, the receipt in `out` is this run's."""
         self.matrix.make_out_dir(self.name)
         with exclusive(self.out / ".lock", lambda: self.progress.note("waiting for another run of this target")):
-            for pattern in (*OUTPUTS, "build.log", "*.whl"):
+            for pattern in (*OUTPUTS, "build.log", "remote.log", "*.whl"):
                 for old in self.out.glob(pattern):
                     old.unlink()
             self._write()

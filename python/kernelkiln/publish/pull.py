@@ -16,13 +16,13 @@ def pull(engine: Engine, image: LockedImage, progress: Progress) -> identity.Mad
         return None
     repository = names.repository_of(where, image.name)
     try:
-        return _into_engine(engine, image, repository, _matching(repository, image), progress)
+        return _into_engine(engine, image, repository, matching(repository, image), progress)
     except InfrastructureError as error:
         progress.note(f"not pulled: {error}")
         return None
 
 
-def _matching(repository: Repository, image: LockedImage) -> Manifest:
+def matching(repository: Repository, image: LockedImage) -> Manifest:
     tag = names.immutable_tag(image)
     with connect(repository.host) as registry:
         manifest = registry.manifest(repository.path, tag)
