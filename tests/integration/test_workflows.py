@@ -13,6 +13,7 @@ import httpx
 import pytest
 import yaml
 
+from helpers import ci_remotes
 from helpers.engines import docker
 from helpers.forge import REPOSITORY, GitHub, commit_all, git, holds, runner_python, shell
 from helpers.parts import require
@@ -31,7 +32,7 @@ def tool(name):
     return Path(sys.executable).with_name(name)
 
 
-@pytest.mark.parametrize("which", ["this repository's", "one in a subfolder, with no GPU"])
+@pytest.mark.parametrize("which", ["this repository's", "one in a subfolder, with no GPU", "one with remotes"])
 def test_the_linters_find_nothing(which, project_without_engine, tmp_path):
     require("actionlint", "shellcheck")
     top = REPOSITORY
@@ -39,6 +40,10 @@ def test_the_linters_find_nothing(which, project_without_engine, tmp_path):
         git(top := tmp_path, "init", "-q")
         edit(project_without_engine / "matrix.yaml", "images:", "registry: registry.invalid/team\nimages:")
         kiln(project_without_engine, "ci")
+    if "remotes" in which:
+        git(top := tmp_path, "init", "-q")
+        files = {"matrix.yaml": ci_remotes.MATRIX, "speed.py": "", "../.gitmodules": ""}
+        kiln(write(project_without_engine, files), "ci")
     gitlab = [tool("check-jsonschema"), "--builtin-schema=vendor.gitlab-ci", ".gitlab-ci.yml"]
     for command in (["actionlint"], [tool("zizmor"), "--offline", "--strict-collection", ".github"], gitlab):
         result = subprocess.run(command, cwd=top, capture_output=True, text=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from kernelkiln.ci import text
+from kernelkiln.ci import sending, text
 from kernelkiln.ci.github_parts import (
     ACTIONS,
     CHECK,
@@ -15,7 +15,6 @@ from kernelkiln.ci.github_parts import (
     Node,
     action,
     call_check,
-    call_gpu,
     check_workflow,
     each_of,
     gpu_workflow,
@@ -23,6 +22,7 @@ from kernelkiln.ci.github_parts import (
     set_up,
     start,
 )
+from kernelkiln.ci.github_remotes import gpu_jobs, reap_job
 from kernelkiln.ci.plan import Plan
 from kernelkiln.matrix.model import Tier
 
@@ -70,6 +70,7 @@ def files(plan: Plan) -> dict[str, str]:
         "kiln-weekly.yml": _tier(plan, "weekly", {"schedule": [{"cron": "43 4 * * 0"}]}),
         "kiln-manual.yml": _tier(plan, "manual", {"workflow_dispatch": {}}),
         "kiln-release.yml": _release(plan),
+        "kiln-reap.yml": _reap(plan),
     }
     documents = {f".github/workflows/{name}": each for name, each in workflows.items() if each}
     if any(each.get("uses") == f"./{GPU}" for workflow in documents.values() for each in workflow["jobs"].values()):
@@ -93,16 +94,17 @@ def _workflow(name: str, on: Node, jobs: Node, **keys: Node) -> Node:
 
 def _main(plan: Plan) -> Node:
     jobs = {
-        "lint": job(plan, [*start(), *({"run": command} for command in plan.lint)]),
-        "check": call_check(list(plan.matrix.targets)),
+        "lint": job(plan, [*start(plan), *({"run": command} for command in plan.lint)]),
+        "check": call_check(plan.routine),
     }
     wanted = {"lint": "success", "check": "success"}
-    if queued := plan.on_gpu("merge-queue"):
-        jobs["gpu"] = call_gpu(plan, queued, "check", _IN_QUEUE)
+    queued = plan.on_gpu("merge-queue")
+    for name, each in gpu_jobs(plan, queued, "check", _IN_QUEUE).items():
+        jobs[name], wanted[name] = each, f"${{{{ {_IN_QUEUE} && 'success' || 'skipped' }}}}"
+    if "gpu" in jobs or any(plan.matrix.targets[name].runner for name in queued):
         watch = {"env": {**GH, "MINUTES": plan.matrix.ci.gpu_wait}, "run": _WATCH}
         keys = {"needs": "check", "if": _IN_QUEUE, "permissions": {"actions": "write"}}
         jobs["gpu-wait"] = job(plan, [watch], keys, minutes=360)
-        wanted["gpu"] = f"${{{{ {_IN_QUEUE} && 'success' || 'skipped' }}}}"
     results = {
         "GOT": " ".join(f"{name}=${{{{ needs.{name}.result }}}}" for name in wanted),
         "WANTED": " ".join(f"{name}={result}" for name, result in wanted.items()),
@@ -139,7 +141,9 @@ def _publish(plan: Plan) -> Node:
         "strategy": each_of(plan.published),
         "env": FOR_TARGET | ({"KILN_REGISTRY": f"${{{{ vars.KILN_REGISTRY || '{registry}' }}}}"} if registry else {}),
     }
-    return job(plan, [*start(room=True), login, *({"run": plan.kiln(each)} for each in commands)], keys, minutes=180)
+    return job(
+        plan, [*start(plan, room=True), login, *({"run": plan.kiln(each)} for each in commands)], keys, minutes=180
+    )
 
 
 def _label(plan: Plan) -> Node | None:
@@ -158,29 +162,34 @@ def _label(plan: Plan) -> Node | None:
     }
     jobs = {
         "approve": job(plan, steps, keys, minutes=150),
-        "gpu": call_gpu(plan, targets, "approve", None, {"run-id": "${{ needs.approve.outputs.run-id }}"}),
+        **gpu_jobs(plan, targets, "approve", None, run_id="${{ needs.approve.outputs.run-id }}"),
     }
     return _workflow("label", {"pull_request_target": {"types": ["labeled"]}}, jobs)
 
 
 def _tier(plan: Plan, tier: Tier, on: Node) -> Node | None:
-    if not (targets := plan.on_gpu(tier)):
+    if not (targets := plan.in_tier(tier)):
         return None
-    gpu = call_gpu(plan, targets, "check", f"${{{{ !cancelled() && {_GPU_IS_ON} }}}}")
-    return _workflow(tier, on, {"check": call_check(targets), "gpu": gpu})
+    gpu = gpu_jobs(plan, plan.on_gpu(tier), "check", f"${{{{ !cancelled() && {_GPU_IS_ON} }}}}")
+    return _workflow(tier, on, {"check": call_check(targets), **gpu})
+
+
+def _reap(plan: Plan) -> Node | None:
+    if not (route := sending.to_runpod(plan)):
+        return None
+    on = {"schedule": [{"cron": "29 * * * *"}], "workflow_dispatch": {}}
+    return _workflow("reap", on, {"reap": reap_job(plan, route)})
 
 
 def _nightly(plan: Plan) -> Node:
-    everything, go_on = list(plan.matrix.targets), f"${{{{ !cancelled() && {_GPU_IS_ON} }}}}"
-    reproduce = [*start(room=True), {"run": plan.kiln('reproduce "$TARGET" --runtime docker')}]
+    everything, go_on = plan.nightly, f"${{{{ !cancelled() && {_GPU_IS_ON} }}}}"
+    reproduce = [*start(plan, room=True), {"run": plan.kiln('reproduce "$TARGET" --runtime docker')}]
     keys = {"name": "reproduce ${{ matrix.target }}", "strategy": each_of(everything), "env": FOR_TARGET}
-    jobs = {"check": call_check(everything)}
-    if targets := plan.on_gpu("nightly"):
-        jobs["gpu"] = call_gpu(plan, targets, "check", go_on)
+    jobs = {"check": call_check(everything), **gpu_jobs(plan, plan.on_gpu("nightly"), "check", go_on)}
     if plan.benchmarked:
         # After the tests, so that the two together keep to max-parallel.
         when = go_on if any(map(plan.matrix.gpu_of, plan.benchmarked)) else EVEN_IF_FAILED
-        jobs["bench"] = call_gpu(plan, plan.benchmarked, list(jobs), when, {"command": "bench"})
+        jobs |= gpu_jobs(plan, plan.benchmarked, list(jobs), when, "bench")
     jobs["report"] = _report(plan, list(jobs))
     jobs["reproduce"] = job(plan, reproduce, keys, minutes=240)
     return _workflow("nightly", {"schedule": [{"cron": "17 2 * * *"}], "workflow_dispatch": {}}, jobs)
@@ -197,7 +206,7 @@ def _report(plan: Plan, needs: list[str]) -> Node:
     }
     kept = f"{temporary('report.html')}\n{temporary('history/figures')}\n"
     steps = [
-        *start(),
+        *start(plan),
         action("actions/cache", history),
         action("actions/download-artifact", {"pattern": "{check,test,bench}-*", "path": temporary("results")}),
         {"working-directory": "${{ runner.temp }}", "run": _REPORT.format(kiln=plan.kiln("report"))},
@@ -211,10 +220,9 @@ def _release(plan: Plan) -> Node | None:
         return None
     # A release is compiled afresh, so that no cache can alter it.
     jobs = {"check": call_check(plan.released, cache=False)}
-    if targets := [name for name in plan.released if plan.matrix.gpu_of(name)]:
-        jobs["gpu"] = call_gpu(plan, targets, "check", None)
+    jobs |= gpu_jobs(plan, list(filter(plan.matrix.gpu_of, plan.released)), "check", None)
     gather = [
-        *start(),
+        *start(plan),
         action("actions/download-artifact", {"pattern": "{check,test}-*", "path": "${{ runner.temp }}/results"}),
         {
             "env": {"TAG": "${{ github.ref_type == 'tag' && github.ref_name || '' }}"},

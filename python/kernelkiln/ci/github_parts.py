@@ -30,8 +30,11 @@ def action(name: str, inputs: Mapping[str, Any], when: str | None = None) -> Nod
     return {**({"if": when} if when else {}), "uses": f"{name}@{ACTIONS[name][0]}", "with": dict(inputs)}
 
 
-def start(*, room: bool = False, ref: str | None = None) -> list[Node]:
-    checkout = action("actions/checkout", {**({"ref": ref} if ref else {}), "persist-credentials": False})
+def start(plan: Plan, *, room: bool = False, base_branch: bool = False) -> list[Node]:
+    to_build: Node = {"fetch-depth": 0} if plan.needs_history else {}
+    to_build |= {"submodules": "recursive"} if plan.needs_submodules else {}
+    what = {"ref": plan.matrix.ci.branch} if base_branch else to_build
+    checkout = action("actions/checkout", {**what, "persist-credentials": False})
     return [checkout, {"uses": f"./{SET_UP}", **({"with": {"room": "true"}} if room else {})}]
 
 
@@ -73,24 +76,29 @@ def _called(name: str, inputs: Mapping[str, Node], only_job: Node) -> Node:
     }
 
 
-def _summary(plan: Plan) -> Node:
-    return {"if": EVEN_IF_FAILED, "run": plan.kiln('report --markdown "$GITHUB_STEP_SUMMARY"')}
+def results(plan: Plan, command: str) -> list[Node]:
+    folder = plan.beside("out/${{ matrix.target }}")
+    kept = {"name": command + "-${{ matrix.target }}", "path": folder, "overwrite": True}
+    return [
+        {"if": EVEN_IF_FAILED, "run": plan.kiln('report --markdown "$GITHUB_STEP_SUMMARY"')},
+        action("actions/upload-artifact", kept, EVEN_IF_FAILED),
+    ]
 
 
-def _upload(name: str, path: str) -> Node:
-    return action("actions/upload-artifact", {"name": name, "path": path, "overwrite": True}, EVEN_IF_FAILED)
+def download_bundle(run_id: str) -> Node:
+    bundle = {"name": "check-${{ matrix.target }}", "path": "${{ runner.temp }}/bundle"}
+    return action("actions/download-artifact", bundle | {"run-id": run_id, "github-token": "${{ github.token }}"})
 
 
 def check_workflow(plan: Plan) -> Node:
     key = "kiln-ccache-${{ matrix.target }}-"
     cache = {"path": "~/.cache/kernelkiln/ccache", "key": key + "${{ github.sha }}", "restore-keys": key}
     steps = [
-        *start(room=True),
+        *start(plan, room=True),
         action("actions/cache", cache, "inputs.cache"),
         {"run": plan.kiln('bundle "$TARGET" --runtime docker')},
         {"run": plan.kiln('check "$TARGET" --runtime docker')},
-        _summary(plan),
-        _upload("check-${{ matrix.target }}", plan.beside("out/${{ matrix.target }}")),
+        *results(plan, "check"),
     ]
     keys = {
         "name": "check ${{ matrix.target }}",
@@ -102,14 +110,11 @@ def check_workflow(plan: Plan) -> Node:
 
 def gpu_workflow(plan: Plan) -> Node:
     """The bundle may be a fork's. All else is the base branch's, and only the container runs the bundle."""
-    bundle = {"name": "check-${{ matrix.target }}", "path": "${{ runner.temp }}/bundle"}
-    from_run = {"run-id": "${{ inputs.run-id || github.run_id }}", "github-token": "${{ github.token }}"}
     steps = [
-        *start(ref=plan.matrix.ci.branch),
-        action("actions/download-artifact", bundle | from_run),
+        *start(plan, base_branch=True),
+        download_bundle("${{ inputs.run-id || github.run_id }}"),
         {"run": plan.kiln('"$COMMAND" "$TARGET" --runtime docker --bundle "$RUNNER_TEMP/bundle/$TARGET.pyz"')},
-        _summary(plan),
-        _upload("${{ inputs.command }}-${{ matrix.target }}", plan.beside("out/${{ matrix.target }}")),
+        *results(plan, "${{ inputs.command }}"),
     ]
     rows = {"include": "${{ fromJSON(inputs.targets) }}"}
     keys = {

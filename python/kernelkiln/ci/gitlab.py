@@ -1,17 +1,17 @@
 """GitLab's pipeline."""
 
 import shlex
-from typing import Any
+from collections import Counter
 
-from kernelkiln.ci import text
+from kernelkiln.ci import gitlab_remotes, sending, text
+from kernelkiln.ci.gitlab_remotes import ASKED, Node
 from kernelkiln.ci.plan import Plan
 from kernelkiln.ci.text import Lines
 from kernelkiln.matrix.model import Tier
 
-Node = dict[str, Any]
-
 _REQUEST = '$CI_PIPELINE_SOURCE == "merge_request_event"'
 _NIGHTLY = '$CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER != "weekly"'
+_WEEKLY = '$CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"'
 _TAG, _MANUAL = "$CI_COMMIT_TAG", '$CI_PIPELINE_SOURCE == "web"'
 _RELEASING = f"{_TAG} || {_MANUAL}"
 _LOGIN = (
@@ -24,16 +24,17 @@ _LOGIN = (
 
 def files(plan: Plan) -> dict[str, str]:
     on_branch = f'$CI_COMMIT_BRANCH == "{plan.matrix.ci.branch}"'
+    checkout = {"GIT_DEPTH": "0"} if plan.needs_history else {}
+    checkout |= {"GIT_SUBMODULE_STRATEGY": "recursive"} if plan.needs_submodules else {}
     pipeline = {
         "workflow": {"rules": _rules(_REQUEST, on_branch, _TAG, _MANUAL)},
         "stages": ["check", "gpu", "deliver"],
+        **({"variables": checkout} if checkout else {}),
         **_templates(plan),
-        "lint": {"extends": ".python", "stage": "check", "script": Lines(plan.lint)},
-        **{f"check {name}": {"extends": ".check", "variables": {"TARGET": name}} for name in plan.matrix.targets},
+        **_checks(plan),
         **_gpu_jobs(plan),
-        "reproduce": _for_each(
-            list(plan.matrix.targets), _NIGHTLY, [plan.kiln('reproduce "$TARGET" --runtime docker')]
-        ),
+        **({"reap": gitlab_remotes.reap_job(plan, route)} if (route := sending.to_runpod(plan)) else {}),
+        "reproduce": _for_each(plan.nightly, _NIGHTLY, [plan.kiln('reproduce "$TARGET" --runtime docker')]),
         "publish": _publish(plan, f'{on_branch} && $CI_PIPELINE_SOURCE == "push"'),
         "report": _report(plan),
         **_release(plan),
@@ -68,7 +69,7 @@ def _templates(plan: Plan) -> Node:
             "before_script": Lines(
                 [
                     f"git fetch --quiet origin {plan.matrix.ci.branch} && git checkout --quiet --force FETCH_HEAD",
-                    f"python3 -m venv {shlex.quote(f'{out}/.tool')} && . {shlex.quote(f'{out}/.tool/bin/activate')}",
+                    f"python3 -m venv {shlex.quote(f'{out}/.tool')} && {plan.activate}",
                     plan.install,
                 ]
             ),
@@ -78,17 +79,17 @@ def _templates(plan: Plan) -> Node:
     }
 
 
-def _on_bundle(plan: Plan) -> list[str]:
+def _on_bundle(plan: Plan, where: str = "--runtime docker") -> list[str]:
     """The results get a folder of their own, since later jobs unpack every job's into one place."""
     out = shlex.quote(plan.beside("out"))
     return [
-        plan.kiln(f'"$COMMAND" "$TARGET" --runtime docker --bundle {out}/"$TARGET/$TARGET.pyz" || status=$?'),
+        plan.kiln(f'"$COMMAND" "$TARGET" {where} --bundle {out}/"$TARGET/$TARGET.pyz" || status=$?'),
         f'rm {out}/"$TARGET/$TARGET.pyz" && cp -r {out}/"$TARGET" {out}/"$COMMAND-$TARGET"',
         'exit "${status:-0}"',
     ]
 
 
-def _gpu_jobs(plan: Plan) -> Node:
+def _for_requests(plan: Plan, name: str) -> list[Node]:
     label = plan.matrix.ci.label.replace(".", r"\.")
     own = "$CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_PROJECT_ID"
     by_tier: dict[Tier, Node] = {
@@ -99,25 +100,56 @@ def _gpu_jobs(plan: Plan) -> Node:
             "when": "manual",
             "allow_failure": True,
         },
-        "nightly": {"if": _NIGHTLY},
-        "weekly": {"if": '$CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"'},
-        "manual": {"if": _MANUAL},
     }
+    return [rule for tier, rule in by_tier.items() if name in plan.on_gpu(tier)]
+
+
+def _for_occasions(plan: Plan, name: str) -> list[Node]:
+    by_tier: dict[Tier, str] = {"nightly": _NIGHTLY, "weekly": _WEEKLY, "manual": _MANUAL}
+    tiers = [when for tier, when in by_tier.items() if name in plan.in_tier(tier)]
+    return _rules(*tiers, *([_RELEASING] if name in plan.released else []))
+
+
+def _checks(plan: Plan) -> Node:
+    asking = [name for name in plan.matrix.targets if sending.route_of(plan, name) and _for_requests(plan, name)]
+    usual = {"rules": [{"if": ASKED, "when": "never"}, {"when": "on_success"}]} if asking else {}
+    jobs: Node = {"lint": {"extends": ".python", "stage": "check", **usual, "script": Lines(plan.lint)}}
+    for name in plan.matrix.targets:
+        seldom = _for_occasions(plan, name) + (_rules(_NIGHTLY) if name in plan.benchmarked else [])
+        jobs[f"check {name}"] = {
+            "extends": ".check",
+            "variables": {"TARGET": name},
+            **(usual if name in plan.routine else {"rules": seldom}),
+            **(gitlab_remotes.names_its_job(plan) if name in asking else {}),
+        }
+    return jobs
+
+
+def _gpu_jobs(plan: Plan) -> Node:
     jobs: Node = {}
+    taken: Counter[str] = Counter()
+    unless_off = {"if": '$KILN_GPU == "off"', "when": "never"}
 
     def add(command: str, name: str, rules: list[Node]) -> None:
-        jobs[f"{command} {name}"] = {
-            "extends": ".gpu",
-            "needs": [f"check {name}"],
-            "tags": plan.runner(name),
-            "resource_group": f"gpu-{len(jobs) % plan.matrix.ci.max_parallel}",
-            "variables": {"COMMAND": command, "TARGET": name},
-            "rules": [{"if": '$KILN_GPU == "off"', "when": "never"}, *rules],
+        if route := sending.route_of(plan, name):
+            job = gitlab_remotes.send(plan, route, name, _on_bundle(plan, route.option))
+            group, at_once = f"remote-{route.name}", route.at_once(plan)
+        else:
+            job = {"extends": ".gpu", "needs": [f"check {name}"], "tags": plan.runner(name)}
+            group, at_once = "gpu", plan.matrix.ci.max_parallel
+        jobs[f"{command} {name}"] = job | {
+            "resource_group": f"{group}-{taken[group] % at_once}",
+            "variables": {"COMMAND": command, "TARGET": name, **job.get("variables", {})},
+            "rules": [unless_off, *rules],
         }
+        taken[group] += 1
 
     for name in filter(plan.matrix.gpu_of, plan.matrix.targets):
-        rules = [rule for tier, rule in by_tier.items() if name in plan.on_gpu(tier)]
-        if rules := rules + (_rules(_RELEASING) if name in plan.released else []):
+        requested = _for_requests(plan, name)
+        if requested and sending.route_of(plan, name):
+            jobs[f"ask for {name}"] = gitlab_remotes.ask(plan, name, [unless_off, *requested])
+            requested = _rules(f'{ASKED} == "{name}"')
+        if rules := requested + _for_occasions(plan, name):
             add("test", name, rules)
     for name in filter(plan.matrix.gpu_of, plan.benchmarked):
         add("bench", name, _rules(_NIGHTLY))

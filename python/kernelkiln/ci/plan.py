@@ -9,6 +9,7 @@ from kernelkiln import __version__
 from kernelkiln.errors import BadInput
 from kernelkiln.matrix import Matrix
 from kernelkiln.matrix.model import Tier
+from kernelkiln.project import history
 
 _USUAL_TIERS = ("label", "manual")
 
@@ -18,13 +19,17 @@ class Plan:
     matrix: Matrix
     # The matrix's path from the top of the repository, where jobs start.
     file: PurePosixPath
+    # What a build needs of the repository, beyond one commit's files.
+    needs_history: bool = False
+    needs_submodules: bool = False
 
     @classmethod
     def of(cls, matrix: Matrix, top: Path) -> "Plan":
         file = PurePosixPath((matrix.root / matrix.file.name).relative_to(top))
         if not re.fullmatch(r"[\w.][\w ./-]*", str(file), re.ASCII):
             raise BadInput(f"a workflow cannot name '{file}'. Use letters, digits, spaces and '._-' in its path.")
-        plan = cls(matrix, file)
+        submodules = any((top / folder / ".gitmodules").is_file() for folder in file.parents)
+        plan = cls(matrix, file, history.asks(matrix.project_dir) == "tags", submodules)
         if strays := [name for name in plan.uploaded if name not in plan.released]:
             raise BadInput(f"{matrix.file}: ci.pypi names '{strays[0]}', which is not released. Add it to ci.release.")
         return plan
@@ -41,15 +46,34 @@ class Plan:
         return f"python -m pip install --quiet {shlex.join(self.matrix.ci.install or [f'kernelkiln=={__version__}'])}"
 
     @property
+    def activate(self) -> str:
+        """The environment that holds kiln, in a job that may have no container."""
+        return f". {shlex.quote(self.beside('out/.tool/bin/activate'))}"
+
+    @property
     def lint(self) -> list[str]:
         return [*map(self.kiln, ("validate", "lock --check", "ci --check")), *self.matrix.ci.lint]
+
+    @property
+    def routine(self) -> list[str]:
+        """The targets that every change builds."""
+        return [name for name, target in self.matrix.targets.items() if target.pull_request]
+
+    @property
+    def nightly(self) -> list[str]:
+        wanted = {*self.routine, *self.in_tier("nightly"), *self.benchmarked}
+        return [name for name in self.matrix.targets if name in wanted]
+
+    def in_tier(self, tier: Tier) -> list[str]:
+        on_gpu = self.on_gpu(tier)
+        return [name for name, target in self.matrix.targets.items() if name in on_gpu or tier in (target.tiers or ())]
 
     def on_gpu(self, tier: Tier) -> list[str]:
         tiers = {name: target.tiers for name, target in self.matrix.targets.items() if self.matrix.gpu_of(name)}
         return [name for name, own in tiers.items() if tier in (_USUAL_TIERS if own is None else own)]
 
     def runner(self, name: str) -> list[str]:
-        """The labels of the machine that has a target's GPU."""
+        """The labels of the machine that has a target's GPU, or that reaches its remote."""
         gpu, vendor = self.matrix.gpu_of(name), self.matrix.image_of(name).vendor
         assert gpu and vendor
         usual = f"{vendor}-{gpu.arch.code}" if gpu.arch else vendor
@@ -63,8 +87,8 @@ class Plan:
     def published(self) -> list[str]:
         """A target to vouch for each image."""
         first: dict[str, str] = {}
-        for name, target in self.matrix.targets.items():
-            first.setdefault(target.image, name)
+        for name in self.routine:
+            first.setdefault(self.matrix.targets[name].image, name)
         return list(first.values())
 
     @property

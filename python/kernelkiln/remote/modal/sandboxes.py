@@ -45,9 +45,11 @@ def rented(order: Order, gpus: list[str], lifetime: int, meter: Meter) -> Iterat
         sandbox = call(request, time.monotonic() + _WAIT_SECONDS)
         known.append(sandbox)
         meter.machine = sandbox.object_id
-        # A sandbox is created before it has a machine, and its first command waits for one.
+        # A sandbox is created before it has a machine, and its first command waits for one. It expires from then.
         call(_first_command(sandbox), time.monotonic() + _WAIT_SECONDS)
         meter.start()
+        tags[_TAG] = str(Tag.of(order))
+        call(sandbox.set_tags.aio(tags), time.monotonic() + _SHORT_SECONDS)
         yield sandbox
     finally:
         try:
