@@ -25,11 +25,11 @@ def load(file: Path, patterns: Sequence[str]) -> Matrix:
         return load_matrix(file)
     except BadInput:
         if file.is_file():
-            _forget(file, patterns)
+            forget(file, patterns)
         raise
 
 
-def _forget(matrix_file: Path, patterns: Sequence[str]) -> None:
+def forget(matrix_file: Path, patterns: Sequence[str]) -> None:
     """An earlier run's green must not be taken for that of a run which could not start."""
     for receipt in matrix_file.parent.glob("out/*/receipt.json"):
         if any(fnmatch.fnmatchcase(receipt.parent.name, pattern) for pattern in patterns):
@@ -56,9 +56,12 @@ def run(
     cache: Cache,
     jobs: int,
     report: Callable[[Receipt | BadInput], None],
+    *,
+    make: Callable[[str, LockedImage, Request], TargetRun] | None = None,
+    sent: bool = False,
 ) -> int:
-    """Returns the exit code."""
-    stand_ins = {name: stand_in for name in names if (stand_in := _stand_in(matrix, name, request))}
+    """Returns the exit code. Targets that are `sent` to a remote all start at once, and `make` limits their builds."""
+    stand_ins = {name: stand_in for name in names if not sent and (stand_in := _stand_in(matrix, name, request))}
     requests = {name: request for name in names if name not in stand_ins}
     for stand_in in stand_ins.values():
         requests.setdefault(stand_in, dataclasses.replace(request, command="check"))
@@ -67,7 +70,8 @@ def run(
 
     def target_run(name: str, own: Request) -> TargetRun:
         own = dataclasses.replace(own, builds_at_once=at_once)
-        return TargetRun(matrix, name, images[matrix.targets[name].image], own, cache)
+        image = images[matrix.targets[name].image]
+        return make(name, image, own) if make else TargetRun(matrix, name, image, own, cache)
 
     def one(name: str) -> int:
         try:
@@ -84,7 +88,7 @@ def run(
         assert need
         reason = f"{describe(need)}, and this machine has none. Its stand-in {stand_in} proves nothing for this image."
         set_aside.append(target_run(name, request).stand_aside(stand_in, reason))
-    codes = each_in_parallel(one, requests, at_once)
+    codes = each_in_parallel(one, requests, len(requests) if sent else at_once)
     for receipt in set_aside:
         report(receipt)
     return combined_exit_code([*codes, *(EXIT_CODES[receipt.verdict] for receipt in set_aside)])
@@ -118,5 +122,5 @@ def _check_input(matrix: Matrix, names: Sequence[str], request: Request) -> dict
             require_files(matrix, set(image_names), set(suites), set(benchmarks))
         return locked_images(matrix, image_names)
     except BadInput:
-        _forget(matrix.file, names)
+        forget(matrix.file, names)
         raise

@@ -15,11 +15,20 @@ from kernelkiln.progress import say
 from kernelkiln.receipt import Receipt
 from kernelkiln.runner.summary import summary
 
+SomeTargets = Annotated[list[str] | None, typer.Argument(metavar="[TARGET]...", help="Names or globs. [default: all]")]
+OnOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL|NAME", help="Where the GPU is: ssh://, slurm://, runpod://, modal:// or one of `remotes`."
+    ),
+]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="With --on: show what would be rented, and stop.")]
+
 
 @app.command()
 def build(
     context: typer.Context,
-    targets: Targets,
+    targets: SomeTargets = None,
     file: FileOption = None,
     runtime: RuntimeOption = None,
     jobs: JobsOption = 1,
@@ -31,7 +40,7 @@ def build(
 @app.command()
 def check(
     context: typer.Context,
-    targets: Targets,
+    targets: SomeTargets = None,
     file: FileOption = None,
     runtime: RuntimeOption = None,
     jobs: JobsOption = 1,
@@ -43,14 +52,17 @@ def check(
 @app.command()
 def test(
     context: typer.Context,
-    targets: Targets,
+    targets: SomeTargets = None,
     file: FileOption = None,
     runtime: RuntimeOption = None,
     jobs: JobsOption = 1,
     bundle: Annotated[Path | None, typer.Option(help="Build nothing, and test this file.")] = None,
+    on: OnOption = None,
+    dry_run: DryRunOption = False,
+    reuse: Annotated[bool, typer.Option("--reuse", help="Skip a GPU run that has passed on the same inputs.")] = False,
 ) -> None:
     """Check, then run the GPU suites. Arguments after `--` go to pytest."""
-    _run(context, "test", targets, file, runtime, jobs, bundle)
+    _run(context, "test", targets, file, runtime, jobs, bundle, on=on, dry_run=dry_run, reuse=reuse)
 
 
 @app.command()
@@ -60,9 +72,11 @@ def bench(
     file: FileOption = None,
     runtime: RuntimeOption = None,
     bundle: Annotated[Path | None, typer.Option(help="Build nothing, and run this file's benchmarks.")] = None,
+    on: OnOption = None,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Build, then run the benchmarks on the declared GPU and store their figures for `kiln report`."""
-    _run(context, "bench", targets, file, runtime, 1, bundle)
+    _run(context, "bench", targets, file, runtime, 1, bundle, on=on, dry_run=dry_run)
 
 
 @app.command("bundle")
@@ -83,24 +97,39 @@ def make_bundle(
 def _run(
     context: typer.Context,
     command: Command,
-    patterns: list[str],
+    patterns: list[str] | None,
     file: Path | None,
     runtime: Runtime | None,
     jobs: int,
     bundle: Path | None = None,
+    *,
+    on: str | None = None,
+    dry_run: bool = False,
+    reuse: bool = False,
 ) -> None:
-    matrix = load(context, file, patterns)
-    names = matrix.select("target", patterns)
+    if dry_run and on is None:
+        raise BadInput("--dry-run shows what a remote would be asked for. Name one with --on.")
+    matrix = load(context, file, () if dry_run else patterns or ["*"])
+    names = matrix.select("target", patterns or ["*"])
 
     def report(result: Receipt | BadInput) -> None:
         if isinstance(result, BadInput):
             say(str(result))
             return
         out = Path(os.path.relpath(matrix.out_dir / result.target))
-        lines = [summary(result.as_json())]
+        lines = [summary(result.as_json()), *([f"  {result.remote.line()}"] if result.remote else [])]
         if command == "bundle" and result.verdict == "built":
             lines.append(f"  bundle {bundle or out / f'{result.target}.pyz'}")
         print("\n".join([*lines, f"  receipt {out / 'receipt.json'}"]), flush=True)
 
-    request = Request(command, choose(runtime), context.obj.trailing, bundle)
-    raise typer.Exit(running.run(matrix, names, request, Cache.default(), jobs, report))
+    runs_nothing_here = on is not None and (bundle or dry_run)
+    request = Request(command, "host" if runs_nothing_here else choose(runtime), context.obj.trailing, bundle)
+    if on is None and not reuse:
+        raise typer.Exit(running.run(matrix, names, request, Cache.default(), jobs, report))
+
+    from kernelkiln.remote import command as remotely
+
+    if on is not None and dry_run:
+        print("\n".join(remotely.dry_run(matrix, names, request, Cache.default(), on)))
+        return
+    raise typer.Exit(remotely.run(matrix, names, request, Cache.default(), jobs, report, on=on, reuse=reuse))

@@ -63,6 +63,11 @@ class Meter:
     def stop(self) -> None:
         self._stopped = self._stopped or time.monotonic()
 
+    def read_as(self, seconds: float) -> None:
+        """For a provider that keeps the time itself."""
+        self._stopped = time.monotonic()
+        self._started = self._stopped - seconds
+
     @property
     def seconds(self) -> float:
         return (self._stopped or time.monotonic()) - self._started if self._started else 0

@@ -1,6 +1,7 @@
 """A machine that is reached by starting a process here: ssh, or a plain shell."""
 
 import contextlib
+import contextvars
 import os
 import select
 import shlex
@@ -17,6 +18,24 @@ from kernelkiln.remote.interface import OutOfTime, Sink
 # What comes before this is the chatter of the user's login scripts.
 _BEGIN = b"kiln-output-begins\n"
 _CHUNK = 2**16
+_interruptible = contextvars.ContextVar("interruptible", default=True)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For giving back, after Ctrl-C, what a run holds."""
+    token = _interruptible.set(False)
+    try:
+        yield
+    finally:
+        _interruptible.reset(token)
+
+
+def pause(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        interrupt.check()
+        time.sleep(0.1)
 
 
 class ProcessMachine:
@@ -32,7 +51,9 @@ class ProcessMachine:
         """Raises if the status is the connection's, and not the command's."""
 
     def run(self, command: Sequence[str], on_output: Sink, deadline: float) -> int:
-        return self._exchange(f"exec {shlex.join(command)} 2>&1", None, on_output, deadline)[0]
+        # 255 is how ssh tells of its own faults, and of a command that a signal ended.
+        script = f"{shlex.join(command)} 2>&1; status=$?; exit $((status == 255 ? 254 : status))"
+        return self._exchange(script, None, on_output, deadline)[0]
 
     def send(self, chunks: Iterable[bytes], path: str, deadline: float) -> None:
         status, complaint = self._exchange(f"cat >{shlex.quote(path)}", iter(chunks), lambda _: None, deadline)
@@ -99,7 +120,8 @@ def _pump(process: subprocess.Popen[bytes], feed: Iterator[bytes] | None, sink: 
     os.set_blocking(stdin, False)
     pending, reading = memoryview(b""), [stdout]
     while reading or process.poll() is None:
-        interrupt.check()
+        if _interruptible.get():
+            interrupt.check()
         if time.monotonic() > deadline:
             raise OutOfTime("the remote did not finish in time.")
         if feed and not pending:

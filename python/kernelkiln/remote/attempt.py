@@ -1,0 +1,121 @@
+"""One attempt: get the machine, set it up, run the bundle, bring back what it left, and give the machine back."""
+
+import contextlib
+import json
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelkiln.errors import InfrastructureError
+from kernelkiln.remote import results, runtimes
+from kernelkiln.remote.destination import Destination
+from kernelkiln.remote.folder import chunks_of
+from kernelkiln.remote.image_source import ImageSource
+from kernelkiln.remote.interface import Launch, Lease, Meter, Order, OutOfTime, Transient
+from kernelkiln.remote.judging import Sent
+from kernelkiln.remote.onsite import supervise
+from kernelkiln.remote.output import Stream
+from kernelkiln.remote.results import Returned
+from kernelkiln.remote.shell import Shell, survey
+from kernelkiln.remote.site import Setting, Site
+from kernelkiln.runner.load import Where
+
+# In seconds. A machine that is not rented holds no GPU while it is set up.
+_FOR_SET_UP, _FOR_RESULTS = 6 * 3600, 600
+# The supervisor ends the run at the limit, and needs a moment to say so.
+_GRACE = 20
+
+
+@dataclass
+class Attempt:
+    destination: Destination
+    order: Order
+    source: ImageSource
+    bundle: Path
+    sent: Sent
+    stream: Stream
+    meter: Meter = field(default_factory=Meter)
+    returned: Returned = field(default_factory=Returned)
+    setting: Setting | None = None
+
+    @property
+    def where(self) -> Where:
+        built = self.sent.plan.receipt
+        runtimes_used = (self.setting and self.setting.runtime, (built["build"] or {}).get("runtime"))
+        same_lock = built["lock"]["sha256"] == self.source.image.sha256
+        return "locked" if same_lock and "host" not in runtimes_used else "foreign"
+
+    def run(self) -> None:
+        provider = self.destination.provider
+        try:
+            with provider.acquire(self.order, self.meter) as lease:
+                shell = Shell(lease.machine, time.monotonic() + (self._left if provider.rents else _FOR_SET_UP))
+                site = Site(shell, survey(shell, self.order.remote.folder), self.order, self.source)
+                try:
+                    shell.require("making a folder", 'umask 077; mkdir -p "$1/work" "$1/scratch"', site.run_folder)
+                    self._use(lease, site)
+                finally:
+                    # This also ends a run that has lost its connection without knowing it.
+                    if not provider.rents:
+                        shell.tidy('rm -rf "$1" || { chmod -R u+rwx "$1"; rm -rf "$1"; }', site.run_folder)
+        finally:
+            self.meter.stop()
+            self.stream.finish()
+
+    @property
+    def _left(self) -> float:
+        return self.order.seconds - self.meter.seconds
+
+    def _use(self, lease: Lease, site: Site) -> None:
+        self.setting = setting = runtimes.prepare(site, runs_image=lease.runs_image)
+        self._send(site, setting, tethered=not (lease.launch or self.destination.provider.rents))
+        try:
+            with self.source.progress.step("remote", f"running on {self.order.remote.url} ({setting.runtime})"):
+                self._launch(lease, site, setting)
+        except InfrastructureError:
+            # Whether a test had failed decides whether there may be another attempt.
+            with contextlib.suppress(InfrastructureError):
+                self._collect(site, tries=1)
+            raise
+        self._collect(site, tries=3)
+
+    def _send(self, site: Site, setting: Setting, *, tethered: bool) -> None:
+        sent = self.sent
+        goal = "bench" if sent.bench else "gpu" if sent.held else "test"
+        order = {
+            "arguments": ["--out=results", f"--goal={goal}", f"--where={self.where}", "--", *sent.pytest_args],
+            "env": dict(setting.env),
+            "keep": list(setting.keep),
+            # In a private file, since any user of a machine can read a command line.
+            "passed": self.destination.passed_variables(),
+            "seconds": self._left,
+            "tethered": tethered,
+        }
+        site.shell.send(chunks_of(self.bundle), f"{site.work}/bundle.pyz")
+        site.shell.send(chunks_of(Path(supervise.__file__)), f"{site.work}/supervise.py")
+        site.shell.send([json.dumps(order).encode()], f"{site.work}/order.json")
+
+    def _launch(self, lease: Lease, site: Site, setting: Setting) -> None:
+        if lease.launch:
+            lease.launch(Launch(setting.command, site.run_folder, self.stream.take))
+            return
+        if self._left <= 0:
+            raise OutOfTime("the set-up took it all.")
+        self.meter.start()
+        try:
+            lease.machine.run(setting.command, self.stream.take, time.monotonic() + self._left + _GRACE)
+        except BaseException:
+            setting.stop()
+            raise
+        finally:
+            if not self.destination.provider.rents:
+                self.meter.stop()
+
+    def _collect(self, site: Site, tries: int) -> None:
+        """A connection that drops only now is no reason to run the tests again."""
+        shell = Shell(site.shell.machine, time.monotonic() + _FOR_RESULTS)
+        for _ in range(tries - 1):
+            with contextlib.suppress(Transient):
+                return results.collect(shell, site.work, self.sent.expected, self.returned)
+            time.sleep(1)
+        return results.collect(shell, site.work, self.sent.expected, self.returned)

@@ -1,0 +1,160 @@
+"""The target's image on a remote: in its Docker or Podman, or as a file for Apptainer."""
+
+import contextlib
+import json
+import re
+from typing import Any
+
+from kernelkiln.engine.client import LABEL
+from kernelkiln.image import archive, identity
+from kernelkiln.image.layout import Layout
+from kernelkiln.job import WORK
+from kernelkiln.remote.shell import last_lines
+from kernelkiln.remote.site import KEPT_VARIABLES, Setting, Site, Unavailable
+
+_NO_SOURCE = "the image has a base and is not published, and no engine answers here to make it"
+_BUILD_SIF = """
+"$1" build --disable-cache "$3.part" "$2" && echo "$5" >"$3.id" && "$1" exec --containall "$3.part" "$6" -c ""
+&& mv "$3.id" "$4.id" && mv "$3.part" "$4"
+"""
+# With a clean environment, the GPUs that Slurm granted must be named again.
+_EXEC_SIF = """
+for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
+if value=$(printenv $name); then export "APPTAINERENV_$name=$value" "SINGULARITYENV_$name=$value"; fi; done; exec "$@"
+"""
+
+
+def in_engine(site: Site) -> Setting:
+    engine, info = _answering_engine(site)
+    image = site.source.image
+    ref = identity.ref_of(image)
+    with site.setting_up():
+        inspected = _inspect(site, engine, info) or _bring(site, engine, info)
+    name, rootless = f"kiln-{site.order.attempt}", bool(re.search(r"name=rootless|\"rootless\": ?true", info))
+    command = [engine, "run", "--rm", "--interactive", "--pull=never", f"--name={name}", f"--label={LABEL}=container"]
+    command += ["--security-opt=label=disable", "--shm-size=16g", f"--volume={site.work}:{WORK}"]
+    # A rootless engine maps its root to the user.
+    command += [f"--user={'0:0' if rootless else site.survey.user}"]
+    command += _gpu_options(site, podman='"buildahVersion"' in info, rootless=rootless)
+    command += [f"--entrypoint={Layout(image).python}", ref, f"{WORK}/supervise.py"]
+    own = [entry.partition("=")[0] for entry in archive.settings_of(inspected).get("Env", ())]
+    return Setting(
+        "docker",
+        command,
+        keep=[*KEPT_VARIABLES, *own],
+        image_id=archive.image_id(inspected),
+        image_ref=ref,
+        stop=lambda: site.shell.tidy('"$1" rm --force "$2"', engine, name),
+    )
+
+
+def _answering_engine(site: Site) -> tuple[str, str]:
+    for engine in ("docker", "podman"):
+        if engine in site.survey.programs:
+            status, info = site.shell.attempt('timeout 30 "$1" info --format "{{json .}}" 2>/dev/null', engine)
+            if status == 0 and '"ServerErrors"' not in info:
+                return engine, info
+    raise Unavailable("no Docker or Podman answers this user")
+
+
+def _inspect(site: Site, engine: str, info: str) -> dict[str, Any] | None:
+    """The image, if the engine has the very one."""
+    image = site.source.image
+    _, output = site.shell.attempt('"$1" image inspect "$2" 2>/dev/null', engine, identity.ref_of(image))
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        inspected: dict[str, Any] = json.loads(output)[0]
+        image_id, labels = archive.image_id(inspected), archive.settings_of(inspected)["Labels"]
+        # An image that was committed over this tag inherits the label. containerd's store reports another kind of ID.
+        genuine = image_id.endswith(inspected["Id"]) or "io.containerd.snapshotter" in info
+        if genuine and labels[identity.INPUTS_LABEL] == identity.inputs_sha256(image):
+            return inspected if site.source.id in (None, image_id) else None
+    return None
+
+
+def _bring(site: Site, engine: str, info: str) -> dict[str, Any]:
+    source, progress = site.source, site.source.progress
+    if published := source.published:
+        with progress.step("remote image", f"the remote pulls {published.ref}"):
+            script = '"$1" pull --quiet "$2" && "$1" tag "$2" "$3"'
+            status, output = site.shell.attempt(script, engine, published.ref, identity.ref_of(source.image))
+        if inspected := _inspect(site, engine, info):
+            return inspected
+        progress.note(f"not pulled: {last_lines(output) if status else 'it is not the image that was used here'}")
+    if not source.can_be_sent:
+        raise Unavailable(_NO_SOURCE)
+    with (
+        progress.step("remote image", f"sending image {source.image.name}"),
+        contextlib.closing(source.archive()) as tar,
+    ):
+        file = site.upload(tar, "image.tar.gz")
+        site.shell.require("loading the image", '"$1" load --quiet --input "$2" && rm "$2"', engine, file)
+    if inspected := _inspect(site, engine, info):
+        return inspected
+    raise Unavailable("its engine loaded the image, but reports something else under that name")
+
+
+def _gpu_options(site: Site, *, podman: bool, rootless: bool) -> list[str]:
+    """None without a driver: the probe inside then says so."""
+    need, devices, visible = site.order.gpu, site.survey.devices, site.survey.visible_gpus
+    # NCCL pins pages.
+    pinning = [] if rootless else ["--ulimit=memlock=-1:-1"]
+    if need and need.vendor == "amd" and "/dev/kfd" in devices:
+        nodes = {node: group for node, group in devices.items() if node.startswith(("/dev/kfd", "/dev/dri/"))}
+        groups = ["keep-groups"] if podman and rootless else sorted(set(nodes.values()))
+        return [*pinning, *(f"--device={node}" for node in nodes), *(f"--group-add={group}" for group in groups)]
+    ids = ["all"] if visible is None else [part for part in visible.split(",") if part and part != "-1"]
+    if need and need.vendor == "nvidia" and ids and not devices.keys().isdisjoint(("/dev/nvidiactl", "/dev/dxg")):
+        if podman:
+            return [*pinning, *(f"--device=nvidia.com/gpu={name}" for name in ids)]
+        return [*pinning, "--gpus=all" if visible is None else f'--gpus="device={",".join(ids)}"']
+    return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+
+
+def in_apptainer(site: Site) -> Setting:
+    program = next((name for name in ("apptainer", "singularity") if name in site.survey.programs), None)
+    if not program:
+        raise Unavailable("it has no Apptainer")
+    if site.order.nodes > 1:
+        raise Unavailable("ranks on other nodes start through srun, which a container lacks")
+    image = site.source.image
+    sif = f"{site.survey.folder}/images/{identity.inputs_sha256(image)[:16]}.sif"
+    with site.setting_up():
+        status, image_id = site.shell.attempt('[ -f "$1" ] && cat "$1.id"', sif)
+        if status or site.source.id not in (None, image_id):
+            image_id = _build_sif(site, program, sif)
+    gpu = {"nvidia": ["--nv"], "amd": ["--rocm"]}[site.order.gpu.vendor] if site.order.gpu else []
+    # Without --workdir, a contained /tmp holds only a few megabytes.
+    options = ["--containall", "--no-eval"] if program == "apptainer" else ["--containall"]
+    options += [f"--workdir={site.run_folder}/scratch", f"--bind={site.work}:{WORK}", f"--pwd={WORK}", *gpu]
+    inside = [program, "exec", *options, sif, Layout(image).python, f"{WORK}/supervise.py"]
+    command = ["sh", "-c", " ".join(_EXEC_SIF.split("\n")), "sh", *inside]
+    return Setting("apptainer", command, keep=["*"], image_id=image_id, image_ref=sif)
+
+
+def _build_sif(site: Site, program: str, sif: str) -> str:
+    source, progress = site.source, site.source.progress
+
+    def build(origin: str, image_id: str) -> tuple[int, str]:
+        staged, python = f"{site.run_folder}/image", Layout(source.image).python
+        return site.shell.attempt(_BUILD_SIF, program, origin, staged, sif, image_id, python)
+
+    if (published := source.published) and source.id in (None, published.id):
+        with progress.step("remote image", f"the remote pulls {published.ref}"):
+            status, output = build(f"docker://{published.ref}", published.id)
+        if not status:
+            return published.id
+        progress.note(f"not pulled: {last_lines(output)}")
+    if not source.can_be_sent:
+        raise Unavailable(_NO_SOURCE)
+    with (
+        progress.step("remote image", f"sending image {source.image.name}"),
+        contextlib.closing(source.archive()) as tar,
+    ):
+        file = site.upload(tar, "image.tar.gz").removesuffix(".gz")
+        site.shell.require("unpacking the image", 'gzip -d "$1.gz"', file)
+        assert source.id
+        status, output = build(f"docker-archive:{file}", source.id)
+        site.shell.tidy('rm "$1"', file)
+    if status:
+        raise Unavailable(f"{program} cannot make or run the image: {last_lines(output)}")
+    return source.id

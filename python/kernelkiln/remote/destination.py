@@ -1,0 +1,79 @@
+"""What `--on` names."""
+
+import contextlib
+import importlib
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from filelock import FileLock, Timeout
+
+from kernelkiln import digest, interrupt
+from kernelkiln.cache import Cache
+from kernelkiln.errors import BadInput, suggest
+from kernelkiln.matrix import Matrix
+from kernelkiln.matrix.remotes import Remote, parse_url
+from kernelkiln.remote.interface import Provider
+
+# Each is imported only when it is named. Slurm does its own scheduling.
+_PROVIDERS = {"ssh": "Ssh", "slurm": "Slurm", "runpod": "RunPod", "modal": "Modal"}
+_AT_ONCE = {"ssh": 1, "slurm": None, "runpod": 2, "modal": 2}
+
+
+@dataclass(frozen=True)
+class Destination:
+    remote: Remote
+    name: str | None = None
+
+    @classmethod
+    def named(cls, matrix: Matrix, text: str) -> "Destination":
+        if text in matrix.remotes:
+            return cls(matrix.remotes[text], text)
+        if "://" not in text:
+            cure = suggest(text, matrix.remotes) if matrix.remotes else "Add it under `remotes`."
+            raise BadInput(f"{matrix.file} has no remote '{text}'. {cure} A URL starts like ssh:// or slurm://.")
+        try:
+            parse_url(text)
+        except ValueError as error:
+            raise BadInput(f"--on: {error}") from None
+        return cls(Remote(url=text))
+
+    @cached_property
+    def provider(self) -> Provider:
+        scheme = self.remote.address.scheme
+        provider: Provider = getattr(importlib.import_module(f"kernelkiln.remote.{scheme}"), _PROVIDERS[scheme])()
+        return provider
+
+    @property
+    def max_parallel(self) -> int | None:
+        return self.remote.max_parallel or _AT_ONCE[self.remote.address.scheme]
+
+    def passed_variables(self) -> dict[str, str]:
+        if unset := [name for name in self.remote.pass_env if name not in os.environ]:
+            raise BadInput(f"remote '{self.name}' passes {', '.join(unset)} to the tests. Set it, if only to nothing.")
+        return {name: os.environ[name] for name in self.remote.pass_env}
+
+    def secrets(self) -> list[str]:
+        return [*self.provider.secrets(), *self.passed_variables().values()]
+
+    @contextlib.contextmanager
+    def turn(self, cache: Cache, note: Callable[[str], None]) -> Iterator[None]:
+        """One of `max-parallel` places, which every kiln that uses this cache shares."""
+        if not (places := self.max_parallel):
+            yield
+            return
+        key = digest.of_value(self.remote.url)[:16]
+        for tries in itertools.count():
+            interrupt.check()
+            lock = FileLock(cache.area("locks") / f"turn-{key}-{tries % places}.lock")
+            with contextlib.suppress(Timeout):
+                lock.acquire(timeout=0 if tries < places else 0.2)
+                break
+            if tries == places - 1:
+                note(f"waiting for a turn on the remote (max-parallel is {places})")
+        try:
+            yield
+        finally:
+            lock.release()

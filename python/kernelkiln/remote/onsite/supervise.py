@@ -1,0 +1,105 @@
+"""supervise.py: runs the bundle in this folder as order.json says, and leaves ending.json and no process.
+
+It ends the run when time is up, when the folder is removed, and, if tethered, when stdin closes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fnmatch
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+FAILED_MARK = "\0kiln-failed "
+_SET_CHILD_SUBREAPER = 36
+_GRACE = 5
+
+
+def restart_without_variables(work: Path, order: dict[str, Any]) -> None:
+    """Only a new program image hides the old variables from /proc."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in order["keep"])
+    }
+    env = {**order["env"], **kept, "HOME": str(work / "home"), "USER": "kiln", **order["passed"]}
+    env["KILN_FAILURES"] = str(work / "failures")
+    os.execve(sys.executable, [sys.executable, "-I", str(work / "supervise.py"), "clean"], env)
+
+
+def end_descendants() -> None:
+    """Orphans become our children, so this also finds what a test left behind as a daemon."""
+    deadline = time.monotonic() + _GRACE
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            for stat in Path("/proc").glob("[0-9]*/stat"):
+                with contextlib.suppress(OSError, IndexError):
+                    if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                        os.kill(int(stat.parent.name), signal.SIGKILL)
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                time.sleep(0.02)
+
+
+def announce_failure(work: Path) -> bool:
+    """kiln must know of it even if this machine dies next."""
+    with contextlib.suppress(OSError), (work / "failures").open("rb") as file:
+        if first := file.readline(300).strip():
+            os.write(1, FAILED_MARK.encode() + first + b"\n")
+            return True
+    return False
+
+
+def supervise(work: Path, order: dict[str, Any]) -> dict[str, Any]:
+    stop = threading.Event()
+
+    def stop_with_stdin() -> None:
+        with contextlib.suppress(OSError):
+            while os.read(0, 4096):
+                pass
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    if order["tethered"]:
+        threading.Thread(target=stop_with_stdin, daemon=True).start()
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    sha256 = hashlib.sha256((work / "bundle.pyz").read_bytes()).hexdigest()
+    deadline, announced = time.monotonic() + order["seconds"], False
+    command = [sys.executable, "bundle.pyz", *order["arguments"]]
+    runner = subprocess.Popen(command, cwd=work, stdin=subprocess.DEVNULL, start_new_session=True)
+    while runner.poll() is None and time.monotonic() < deadline and work.exists() and not stop.wait(0.05):
+        announced = announced or announce_failure(work)
+    ending = {"bundle_sha256": sha256, "status": runner.returncode, "out_of_time": time.monotonic() >= deadline}
+    runner.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        runner.wait(_GRACE)
+    end_descendants()
+    if not announced:
+        announce_failure(work)
+    return ending
+
+
+def main() -> None:
+    work = Path(__file__).resolve().parent
+    order = json.loads((work / "order.json").read_bytes())
+    if sys.argv[1:] != ["clean"]:
+        restart_without_variables(work, order)
+    (work / "order.json").unlink()
+    (work / "home").mkdir()
+    ending = supervise(work, order)
+    with contextlib.suppress(FileNotFoundError):
+        (work / "ending.json").write_text(json.dumps(ending))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

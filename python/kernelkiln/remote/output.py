@@ -1,0 +1,104 @@
+"""Text from a remote, made safe to show and to keep."""
+
+import codecs
+import dataclasses
+import html
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pydantic import BaseModel
+
+from kernelkiln.remote.onsite.supervise import FAILED_MARK
+
+MASK = "***"
+# Masking a shorter value, such as 1 or true, would only garble the logs.
+SHORTEST_SECRET = 5
+_SHOWN, _LONGEST_LINE = 16 * 2**20, 2**16
+_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Mask:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        # Output is masked line by line, and JUnit, JSON and tracebacks each escape text in their own way.
+        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+        forms = {
+            form
+            for line in lines
+            if len(line) >= SHORTEST_SECRET
+            for form in (line, json.dumps(line)[1:-1], repr(line)[1:-1], *_xml_forms(line))
+        }
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    @property
+    def longest(self) -> int:
+        return len(self._forms[0].encode(errors="surrogateescape")) if self._forms else 0
+
+    def text(self, text: str) -> str:
+        # A control character could steer the terminal, or split a secret. Lone surrogates cannot be printed.
+        text = _CONTROL.sub("", text).encode(errors="replace").decode()
+        for form in self._forms:
+            text = text.replace(form, MASK)
+        return text
+
+    def data(self, data: bytes) -> bytes:
+        for form in self._forms:
+            data = data.replace(form.encode(errors="surrogateescape"), MASK.encode())
+        return data
+
+    def value(self, value: Any) -> Any:
+        """Every text in a part of a receipt."""
+        if isinstance(value, BaseModel):
+            return value.model_copy(update={name: self.value(each) for name, each in value})
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return dataclasses.replace(value, **{name: self.value(each) for name, each in vars(value).items()})
+        if isinstance(value, dict):
+            return {self.text(key): self.value(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.value(each) for each in value]
+        return self.text(value) if isinstance(value, str) else value
+
+
+def _xml_forms(line: str) -> tuple[str, str]:
+    content = html.escape(line, quote=False)
+    return content, content.replace('"', "&quot;")
+
+
+class Stream:
+    """Shows a run's output line by line, up to a limit. Nothing in it can make a run pass or be retried."""
+
+    def __init__(self, mask: Mask, show: Callable[[str], None]) -> None:
+        self._mask, self._show = mask, show
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._pending, self._shown = "", 0
+        self.tail: deque[str] = deque(maxlen=10)
+        self.failed_test: str | None = None
+
+    def take(self, chunk: bytes) -> None:
+        *lines, self._pending = (self._pending + self._decoder.decode(chunk)).split("\n")
+        if len(self._pending) > _LONGEST_LINE + self._mask.longest:
+            # What is held back may be the start of a secret, or of the mark.
+            masked, held = self._mask.data(self._pending.encode()).decode(), self._mask.longest + 400
+            lines.append(masked[:-held])
+            self._pending = masked[-held:]
+        for line in lines:
+            text, mark, test = line.partition(FAILED_MARK)
+            if mark:
+                self.failed_test = self.failed_test or self._mask.text(test)[:300]
+            if text or not mark:
+                self._line(text)
+
+    def finish(self) -> None:
+        if self._pending:
+            self.take(b"\n")
+
+    def _line(self, line: str) -> None:
+        if self._shown > _SHOWN:
+            return
+        text = self._mask.text(line)
+        self.tail.append(text[:500])
+        # An empty line costs the terminal and the CI log more than its length.
+        self._shown += len(text) + 40
+        self._show(text if self._shown <= _SHOWN else "the rest of the output is not shown")

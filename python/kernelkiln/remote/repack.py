@@ -1,0 +1,111 @@
+"""Reads a stranger's bundle as data, to make another of its wheel and tests with our own runner and rules."""
+
+import dataclasses
+import shutil
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from kernelkiln import digest
+from kernelkiln.bundle import file as bundles
+from kernelkiln.bundle import suite_files
+from kernelkiln.bundle.plan import suite_plans
+from kernelkiln.cache import size_text
+from kernelkiln.errors import BadInput
+from kernelkiln.matrix import Matrix
+from kernelkiln.project.files import FileSet
+from kernelkiln.receipt import Receipt
+from kernelkiln.runner.plan import Plan
+
+_UNPACKED_LIMIT, _PLAN_LIMIT, _MOST_FILES = 8_000_000_000, 64_000_000, 200_000
+_DAMAGED = (OSError, EOFError, RuntimeError, ValueError, TypeError, LookupError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    # What the bundle says of its build.
+    claim: Receipt
+    wheel: Path
+    tests: FileSet
+
+
+def require_bounded(bundle: Path) -> None:
+    """Before anything else reads it."""
+    try:
+        with zipfile.ZipFile(bundle) as archive:
+            _check_size(archive)
+            if archive.getinfo("plan.json").file_size > _PLAN_LIMIT:
+                raise ValueError(f"its plan is over {size_text(_PLAN_LIMIT)}")
+        Receipt.model_validate(bundles.read_plan(bundle).receipt)
+    except (*_DAMAGED, AttributeError) as error:
+        raise _refusal(bundle, error) from None
+
+
+def unpack(bundle: Path, folder: Path) -> Unpacked:
+    """Nothing of it is executed, and neither its runner nor its rules are kept."""
+    try:
+        plan = bundles.read_plan(bundle)
+        with zipfile.ZipFile(bundle) as archive:
+            names = [name for name in plan.contents if name.startswith(("project/", "wheel/"))]
+            for name in names:
+                _extract(archive, name, folder)
+                if digest.of_file(folder / name) != plan.contents[name]:
+                    raise ValueError(f"{name!a} differs from what was bundled")
+        claim = Receipt.model_validate(plan.receipt)
+        wheel = _inside(folder / "wheel", claim.wheel.file or "")
+        with zipfile.ZipFile(wheel) as archive:
+            _check_size(archive)
+        if wheel.suffix != ".whl" or wheel.parent.name != "wheel" or digest.of_file(wheel) != claim.wheel.sha256:
+            raise ValueError("its wheel is not the one that it describes")
+        root = folder / "project"
+        root.mkdir(exist_ok=True)
+        own = (name.removeprefix("project/") for name in names if name.startswith("project/"))
+        tests = FileSet.of(root, own, keep_links=False)
+        # A bundle knows the project's packages by the __init__.py that it leaves out.
+        for package in plan.packages:
+            _inside(root, f"{package}/__init__.py").touch()
+    except (*_DAMAGED, AttributeError) as error:
+        raise _refusal(bundle, error) from None
+    return Unpacked(claim, wheel, tests)
+
+
+def tests_sha256(matrix: Matrix, name: str, unpacked: Unpacked) -> str:
+    """That of the tests which are here only if the bundle holds just those, whatever it claims."""
+    own = suite_files.collect(matrix, matrix.suites_of(name).values())
+    scripts = suite_files.for_benchmarks(matrix, matrix.benchmarks_of(name).values())
+    tests, more = (suite_files.without_packages(files, unpacked.wheel).entries for files in (own, scripts))
+    return own.sha256 if unpacked.tests.entries in (tests, tests | more) else unpacked.tests.sha256
+
+
+def for_its_files(plan: Plan, matrix: Matrix, name: str, unpacked: Unpacked) -> Plan:
+    """The matrix's globs are spelled out among the bundle's files, so a test that only it has is run too."""
+    moved = dataclasses.replace(matrix, file=unpacked.tests.root / matrix.file.name)
+    return dataclasses.replace(plan, suites=suite_plans(moved, name))
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
+    members = archive.infolist()
+    if len(members) > _MOST_FILES or sum(member.file_size for member in members) > _UNPACKED_LIMIT:
+        raise ValueError(f"it unpacks to more than {size_text(_UNPACKED_LIMIT)} or {_MOST_FILES} files")
+
+
+def _inside(folder: Path, name: str) -> Path:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or str(path) != name:
+        raise ValueError(f"{name!a} is not a plain path inside it")
+    return folder / name
+
+
+def _extract(archive: zipfile.ZipFile, name: str, folder: Path) -> None:
+    """As a plain file, whatever it claims to be."""
+    file = _inside(folder, name)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with archive.open(name) as member, file.open("xb") as copy:
+        shutil.copyfileobj(member, copy)
+    file.chmod(0o755 if archive.getinfo(name).external_attr >> 16 & 0o100 else 0o644)
+
+
+def _refusal(bundle: Path, error: Exception) -> BadInput:
+    cause = str(error).partition("\n")[0][:300]
+    return BadInput(f"{bundle} is not a bundle that can be sent ({cause}). Make one with `kiln bundle`.")

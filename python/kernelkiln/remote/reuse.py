@@ -1,0 +1,68 @@
+"""Finds a passed run that makes another on a GPU needless."""
+
+import contextlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from kernelkiln import receipt as receipts
+from kernelkiln.errors import BadInput
+from kernelkiln.matrix.remotes import Remote
+from kernelkiln.receipt import Receipt
+from kernelkiln.runner.gpus import rejection
+from kernelkiln.runner.plan import GpuNeed
+
+
+def kept(out_dir: Path, target: str) -> list[Receipt]:
+    """The newest first."""
+    found = []
+    for file in (out_dir / receipts.KEPT / target).glob("*.json"):
+        with contextlib.suppress(BadInput):
+            found.append(receipts.read(file))
+    return sorted(found, key=lambda receipt: receipt.time or "", reverse=True)
+
+
+def find(known: Iterable[Receipt], now: Receipt, need: GpuNeed | None, remote: Remote | None) -> Receipt | str:
+    """The receipt to reuse, or why there is none."""
+    if now.pytest_args:
+        return "a run with pytest arguments is never reused"
+    if now.drift:
+        return "this build has drift from the lock"
+    same = [each for each in known if not _changed(each, now)]
+    passed = [each for each in known if each.verdict == "passed"]
+    reasons = []
+    for each in passed:
+        if not (reason := _changed(each, now) or _objection(each, need, remote) or _refuted(each, same)):
+            return each
+        reasons.append(reason)
+    return reasons[0] if reasons else "this target has no passed receipt"
+
+
+def _changed(earlier: Receipt, now: Receipt) -> str | None:
+    differs = {
+        "the wheel": earlier.wheel.sha256 != now.wheel.sha256,
+        "the tests": earlier.tests != now.tests,
+        "the rules": earlier.rules != now.rules,
+        # A lock in a folder has no ID.
+        "the image": earlier.lock != now.lock or len({earlier.image.id, now.image.id} - {None}) > 1,
+    }
+    changed = [name for name, does in differs.items() if does]
+    return f"{' and '.join(changed)} changed since the last pass" if changed else None
+
+
+def _objection(earlier: Receipt, need: GpuNeed | None, remote: Remote | None) -> str | None:
+    if earlier.drift:
+        return "the last pass had drift from the lock"
+    if need and (len(earlier.gpus) < need.count or any(rejection(gpu, need) for gpu in earlier.gpus)):
+        return "the last pass was on another kind of GPU"
+    story = earlier.remote
+    if remote and remote.gpu_types and (story and story.gpu_type) not in remote.gpu_types:
+        return "the last pass was not on one of this remote's `gpu-types`"
+    # Nothing else tells which GPU a remote has, short of taking it.
+    if not (need and need.arch) and (story and story.url) != (remote and remote.url):
+        return "the last pass was elsewhere, and the target declares no `arch` under `gpu` to compare"
+    return None
+
+
+def _refuted(earlier: Receipt, same: Iterable[Receipt]) -> str | None:
+    later = (each for each in same if each.verdict == "failed" and (each.time or "") >= (earlier.time or ""))
+    return next((f"the same inputs failed at {each.time}" for each in later), None)

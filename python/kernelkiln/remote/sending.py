@@ -1,0 +1,164 @@
+"""Takes a bundle to a verdict on a remote, in as many attempts as faults and the remote's limits allow."""
+
+import dataclasses
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import tenacity
+
+from kernelkiln.bundle.plan import gpu_need
+from kernelkiln.errors import InfrastructureError, KilnError
+from kernelkiln.matrix import Matrix
+from kernelkiln.receipt import ImageUsed, Receipt
+from kernelkiln.remote import folder, judging, record, results
+from kernelkiln.remote.attempt import Attempt
+from kernelkiln.remote.destination import Destination
+from kernelkiln.remote.image_source import ImageSource
+from kernelkiln.remote.interface import Order, OutOfTime, Transient
+from kernelkiln.remote.judging import Sent
+from kernelkiln.remote.output import Mask, Stream
+from kernelkiln.remote.process import pause
+from kernelkiln.runner.plan import Drift
+
+LOG = "remote.log"
+
+
+def order_for(
+    matrix: Matrix,
+    name: str,
+    destination: Destination,
+    source: ImageSource,
+    note: Callable[[str], None],
+    *,
+    bench: bool,
+) -> Order:
+    remote, seconds = destination.remote, destination.remote.minutes * 60
+    nodes = 1 if bench else max(suite.nodes for suite in matrix.suites_of(name).values())
+    image = source.published.ref if destination.provider.rents and source.published else None
+    return Order(remote, matrix, name, secrets.token_hex(4), gpu_need(matrix, name), nodes, seconds, image, note)
+
+
+class Sending:
+    """`receipt` is right at every moment, so that it can be written however the run ends."""
+
+    def __init__(
+        self, matrix: Matrix, receipt: Receipt, destination: Destination, source: ImageSource, bundle: Path, sent: Sent
+    ) -> None:
+        self.matrix, self.destination, self.source, self.bundle, self.sent = matrix, destination, source, bundle, sent
+        self.out = matrix.out_dir / receipt.target
+        self.mask = Mask(destination.secrets())
+        self.story = record.RemoteRun(url=destination.remote.url, name=destination.name, bundle_sha256=sent.sha256)
+        self._receipt = receipt
+
+    @property
+    def receipt(self) -> Receipt:
+        return self._receipt.but(remote=self.story)
+
+    def run(self, on_attempt: Callable[[Receipt], None]) -> None:
+        remote, source = self.destination.remote, self.source
+        if self.destination.provider.rents and not source.published and not source.image.spec.base:
+            folder.fetch_ahead(source)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Transient),
+            stop=tenacity.stop_after_attempt(remote.retries + 1),
+            wait=tenacity.wait_exponential(multiplier=1, exp_base=3, max=60),
+            sleep=pause,
+            before_sleep=lambda _: self._note(f"{self.story.attempts[-1].reason}\ntrying again"),
+            reraise=True,
+        )
+        with self.destination.turn(source.cache, self._note), (self.out / LOG).open("w", buffering=1) as log:
+            try:
+                for each in retrying:
+                    with each:
+                        try:
+                            self._attempt(log)
+                        finally:
+                            on_attempt(self.receipt)
+            except Transient as fault:
+                count = len(self.story.attempts)
+                raise InfrastructureError(f"gave up after {count} attempt{'s' * (count > 1)}: {fault}") from None
+
+    def _note(self, text: str) -> None:
+        for line in self.mask.text(text).split("\n"):
+            self.source.progress.note(line)
+
+    def _attempt(self, log: IO[str]) -> None:
+        def show(line: str) -> None:
+            print(line, file=log)
+            self.source.progress.note(line)
+
+        attempt = Attempt(self.destination, self._order(), self.source, self.bundle, self.sent, Stream(self.mask, show))
+        print(f"== attempt {len(self.story.attempts) + 1}", file=log)
+        try:
+            changes = self._outcome(attempt)
+        except (KilnError, OSError) as error:
+            reason = self._explained(error)
+            self._record(attempt, "fault", reason)
+            error.args = (reason,)
+            raise
+        except KeyboardInterrupt:
+            self._record(attempt, "interrupted", None)
+            raise
+        self._take(attempt, changes)
+        self._record(attempt, "finished", self._receipt.reason)
+
+    def _order(self) -> Order:
+        order = order_for(self.matrix, self.out.name, self.destination, self.source, self._note, bench=self.sent.bench)
+        left = order.seconds - sum(attempt.seconds for attempt in self.story.attempts)
+        if left <= 0:
+            raise InfrastructureError(self._explained(OutOfTime("none is left for another attempt.")))
+        return dataclasses.replace(order, seconds=left)
+
+    def _outcome(self, attempt: Attempt) -> dict[str, Any]:
+        for path in self.sent.expected:
+            if path.startswith("results/") and path != results.RECEIPT:
+                (self.out / Path(path).name).unlink(missing_ok=True)
+        try:
+            attempt.run()
+            return judging.judge(self.sent, attempt.returned, list(attempt.stream.tail))
+        except InfrastructureError as fault:
+            if failure := judging.failure_in(self.sent, attempt.returned, attempt.stream.failed_test):
+                return failure | {"reason": f"{failure['reason']}\nthen the run was cut short: {fault}"}
+            raise
+        finally:
+            attempt.returned.save(self.out, self.mask)
+            for reason in attempt.returned.refused.values():
+                self._note(f"warning: left on the remote: {reason}")
+
+    def _explained(self, error: Exception) -> str:
+        if not isinstance(error, OutOfTime):
+            return self.mask.text(str(error))
+        limit = f"the remote's limit of {self.destination.remote.minutes:g} minutes was reached"
+        return self.mask.text(f"{limit}: {error} Raise its `minutes`.")
+
+    def _take(self, attempt: Attempt, changes: dict[str, Any]) -> None:
+        assert attempt.setting
+        setting, before = attempt.setting, self._receipt
+        changes = {name: value if name == "verdict" else self.mask.value(value) for name, value in changes.items()}
+        drift = [*before.drift, *changes.get("drift", ())]
+        image = ImageUsed(name=before.image.name, id=setting.image_id, ref=setting.image_ref)
+        if attempt.where != "locked":
+            # Said here too, since the remote could leave it out.
+            drift.append(Drift("image", before.image.id or f"lock {before.lock.sha256}", None))
+            image = before.image
+        self._receipt = before.but(**changes).but(
+            runtime=setting.runtime, image=image, drift=list(dict.fromkeys(drift))
+        )
+
+    def _record(self, attempt: Attempt, outcome: record.Outcome, reason: str | None) -> None:
+        meter, order = attempt.meter, attempt.order
+        nodes = order.nodes if order.remote.address.scheme == "slurm" else 1
+        price = meter.dollars_per_hour
+        told = record.Attempt(
+            outcome=outcome,
+            reason=reason,
+            machine=meter.machine,
+            gpu_type=meter.gpu_type,
+            seconds=round(meter.seconds, 2),
+            gpu_seconds=round(meter.seconds * (order.gpu.count if order.gpu else 0) * nodes, 2),
+            cost=None if price is None else round(price * meter.seconds / 3600, 4),
+        )
+        runtime = attempt.setting.runtime if attempt.setting else self.story.runtime
+        self.story = self.story.after(told).model_copy(update={"runtime": runtime})

@@ -1,0 +1,94 @@
+"""Short shell scripts on a machine, and what one needs to know of it."""
+
+import contextlib
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from zlib_ng import zlib_ng
+
+from kernelkiln.errors import BadInput, InfrastructureError
+from kernelkiln.remote.interface import Machine
+from kernelkiln.remote.process import uninterrupted
+
+_KEPT_OUTPUT = 2**20
+_GZIP = 31
+# The folder is private, and runs that a killed kiln left there go after the longest that a run may take.
+_SURVEY = """
+umask 077; cd; mkdir -p -- "$1/runs" "$1/envs" "$1/images" && cd -- "$1" || exit;
+find runs -mindepth 1 -maxdepth 1 -mtime +14 -exec rm -rf {} + 2>/dev/null;
+echo "folder=$(pwd -P)"; echo "platform=$(uname -sm)"; echo "user=$(id -u):$(id -g)"; echo "path=$PATH";
+for name in docker podman apptainer singularity; do command -v $name >/dev/null && echo "programs=$name"; done;
+for node in /dev/nvidiactl /dev/dxg /dev/kfd /dev/dri/renderD*; do
+[ -e $node ] && echo "devices=$node $(stat -c %g $node)"; done;
+[ -z "${CUDA_VISIBLE_DEVICES+set}" ] || echo "visible=$CUDA_VISIBLE_DEVICES"
+"""
+
+
+@dataclass(frozen=True)
+class Shell:
+    machine: Machine
+    deadline: float
+
+    def attempt(self, script: str, *arguments: str) -> tuple[int, str]:
+        """The status and the end of the output. Text reaches the script only as arguments."""
+        output = bytearray()
+
+        def keep(chunk: bytes) -> None:
+            output.extend(chunk)
+            del output[:-_KEPT_OUTPUT]
+
+        # csh, as a login shell, takes no line break inside quotes.
+        command = ["sh", "-c", " ".join(script.split("\n")).strip(), "sh", *arguments]
+        return self.machine.run(command, keep, self.deadline), output.decode(errors="replace").strip()
+
+    def require(self, doing: str, script: str, *arguments: str) -> str:
+        status, output = self.attempt(script, *arguments)
+        if status:
+            raise InfrastructureError(f"{doing} on the remote ended with status {status}:\n{last_lines(output)}")
+        return output
+
+    def send(self, chunks: Iterable[bytes], path: str) -> None:
+        self.machine.send(chunks, path, self.deadline)
+
+    def tidy(self, script: str, *arguments: str) -> None:
+        """Runs after a fault or Ctrl-C too, and never hides either."""
+        with contextlib.suppress(InfrastructureError), uninterrupted():
+            Shell(self.machine, time.monotonic() + 60).attempt(script, *arguments)
+
+
+@dataclass(frozen=True)
+class Survey:
+    # kiln's own, as an absolute path.
+    folder: str
+    platform: str
+    user: str
+    path: str
+    programs: list[str]
+    # Each GPU device's group.
+    devices: dict[str, str]
+    visible_gpus: str | None
+
+
+def survey(shell: Shell, folder: str) -> Survey:
+    found: dict[str, list[str]] = {}
+    for line in shell.require(f"making {folder}", _SURVEY, folder.removeprefix("~/")).splitlines():
+        key, _, value = line.partition("=")
+        found.setdefault(key, []).append(value)
+    absolute, platform, user, path = (found.get(key, [""])[-1] for key in ("folder", "platform", "user", "path"))
+    if not re.fullmatch(r"/[\w./+@-]*", absolute):
+        raise BadInput(f"kiln cannot work in {absolute!r} on the remote. Set its `folder` to a path with no spaces.")
+    devices = {node: group for node, _, group in (each.partition(" ") for each in found.get("devices", ()))}
+    visible = found["visible"][-1] if "visible" in found else None
+    return Survey(absolute, platform, user, path, found.get("programs", []), devices, visible)
+
+
+def last_lines(output: str) -> str:
+    return "\n".join(line[:500] for line in output.splitlines()[-10:])
+
+
+def gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = zlib_ng.compressobj(2, wbits=_GZIP)
+    yield from map(compressor.compress, chunks)
+    yield compressor.flush()
