@@ -1,5 +1,6 @@
 import pytest
 
+from kernelkiln.matrix import placeholders
 from kernelkiln.runner import arch
 
 
@@ -14,6 +15,7 @@ def canonical(text):
         ("90A-real", ["9.0a"]),
         ("8.6+ptx", ["8.6+PTX"]),
         ("8.0; 8.6 +PTX,100f ", ["8.0", "8.6+PTX", "10.0f"]),
+        ("ampere+Tegra", ["8.7"]),
         ("Ampere", ["8.0", "8.6+PTX"]),
         ("9.0+PTX 9.0 8.0 8.0", ["9.0+PTX", "8.0"]),
         ("GFX90A:xnack-:sramecc+", ["gfx90a:sramecc+:xnack-"]),
@@ -50,3 +52,36 @@ def test_unclear_spellings_are_refused(text):
 )
 def test_which_gpu_runs_which_code(code, gpu, runs):
     assert arch.parse(code).runs_on(arch.parse(gpu)) is runs
+
+
+@pytest.mark.parametrize(
+    ("text", "nvidia", "amd"),
+    [
+        ("{arch}", "8.6+PTX;9.0;9.0a", "gfx90a:xnack-;gfx942"),
+        ("-D{arch::}.", "-D8.6+PTX:9.0:9.0a.", "-Dgfx90a:xnack-:gfx942."),
+        ("{arch.code: }", "8.6 9.0 9.0a", "gfx90a:xnack- gfx942"),
+        ("{arch.number:,}", "86,90,90a", "gfx90a:xnack-,gfx942"),
+        ("{arch.sm}", "sm_86;sm_90;sm_90a", "gfx90a:xnack-;gfx942"),
+        ("{arch.capability:, }", "8.6, 9.0", "gfx90a, gfx942"),
+        ('{"sm": [{arch.cc:,}]}', '{"sm": [86,90]}', '{"sm": [gfx90a,gfx942]}'),
+        ("{arch.cmake}", "86;90-real;90a-real", "gfx90a:xnack-;gfx942"),
+        (
+            "{arch.flags}",
+            "-gencode=arch=compute_86,code=sm_86 -gencode=arch=compute_86,code=compute_86 "
+            "-gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90a,code=sm_90a",
+            "--offload-arch=gfx90a:xnack- --offload-arch=gfx942",
+        ),
+        ("{{arch}} {{arch.x:,}}", "{arch} {arch.x:,}", "{arch} {arch.x:,}"),
+    ],
+)
+def test_env_spells_architectures_in_every_form(text, nvidia, amd):
+    for listed, expected in (("8.6+PTX 9.0 9.0a", nvidia), ("gfx90a:xnack- gfx942", amd)):
+        archs = list(map(arch.parse, listed.split()))
+        assert placeholders.fill({"A": placeholders.check(text)}, archs) == {"A": expected}
+
+
+@pytest.mark.parametrize(
+    "text", ["${arch}", "${{arch}}", "$arch", "{}", "{{x}}", '{"arch": 1}', "{archive}", "{arch", "}{"]
+)
+def test_other_braces_and_dollars_stay(text):
+    assert placeholders.fill({"A": placeholders.check(text)}, [arch.parse("9.0")]) == {"A": text}

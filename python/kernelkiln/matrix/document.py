@@ -1,6 +1,7 @@
 """YAML as plain lists, dicts and text, with the line of every value."""
 
 import codecs
+import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -91,7 +92,8 @@ def read(path: Path) -> Document:
             f"{path}:{line}: error: not valid YAML: {cause}. Check the quotes and the indentation (no tabs)."
         ) from error
     if root is not None:
-        document.data = _Flattener(document).value(root, (), 0)
+        _measure(document, root, 0, {})
+        document.data = _Flattener(document).value(root, ())
     return document
 
 
@@ -120,33 +122,51 @@ def _check_depth(path: Path, text: str) -> None:
             raise BadInput(f"{path}:{line}: error: nested more than {MAX_DEPTH} deep. Flatten it.")
 
 
+def _measure(document: Document, node: yaml.Node, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """Spends what a node expands to, without expanding it. Returns that size, and its height."""
+    size, height = known.get(id(node), (0, 0))
+    if depth + height > MAX_DEPTH:
+        raise BadInput(
+            f"{document.path}:{_line(node)}: error: aliases nest more than {MAX_DEPTH} deep. "
+            "Remove the alias that contains itself."
+        )
+    if size:
+        document.spend(size, _line(node))
+        return size, height
+    is_text = isinstance(node, yaml.ScalarNode)
+    document.spend(size := weight(node.value) if is_text else 1, _line(node))
+    children = itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else () if is_text else node.value
+    for child in children:
+        own_size, own_height = _measure(document, child, depth + 1, known)
+        size, height = size + own_size, max(height, own_height + 1)
+    known[id(node)] = size, height
+    return size, height
+
+
 class _Flattener:
     def __init__(self, document: Document) -> None:
         self.document = document
 
-    def value(self, node: yaml.Node, where: Location, depth: int) -> Any:
-        self._count(node, depth)
+    def value(self, node: yaml.Node, where: Location) -> Any:
         self.document.lines.setdefault(where, _line(node))
         if isinstance(node, yaml.SequenceNode):
-            return [self.value(item, (*where, index), depth + 1) for index, item in enumerate(node.value)]
+            return [self.value(item, (*where, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             result = {}
-            for name, (key, item) in self._entries(node, where, depth).items():
+            for name, (key, item) in self._entries(node, where).items():
                 self.document.lines[(*where, name)] = _line(key)
-                result[name] = self.value(item, (*where, name), depth + 1)
+                result[name] = self.value(item, (*where, name))
             return result
         return None if node.tag == "tag:yaml.org,2002:null" else node.value
 
-    def _entries(self, node: yaml.Node, where: Location, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    def _entries(self, node: yaml.Node, where: Location) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, item in node.value:
-            self._count(key, depth)
             if key.tag == "tag:yaml.org,2002:merge":
                 for source in item.value if isinstance(item, yaml.SequenceNode) else [item]:
-                    self._count(source, depth)
                     if isinstance(source, yaml.MappingNode):
-                        merged = self._entries(source, where, depth + 1) | merged
+                        merged = self._entries(source, where) | merged
                     else:
                         self._report(key, where, "'<<' merges mappings only. Point it at an anchor of one.")
             elif not isinstance(key, yaml.ScalarNode):
@@ -160,14 +180,6 @@ class _Flattener:
 
     def _report(self, node: yaml.Node, where: Location, message: str) -> None:
         self.document.report(Problem(where, message, line=_line(node)))
-
-    def _count(self, node: yaml.Node, depth: int) -> None:
-        self.document.spend(weight(node.value) if isinstance(node, yaml.ScalarNode) else 1, _line(node))
-        if depth > MAX_DEPTH:
-            raise BadInput(
-                f"{self.document.path}:{_line(node)}: error: aliases nest more than {MAX_DEPTH} deep. "
-                "Remove the alias that contains itself."
-            )
 
 
 def _line(node: yaml.Node) -> int:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import axes
@@ -93,8 +92,10 @@ class _Section:
                 return
             found = [self._with_images(axis, self.images) if axis.name == "image" else axis for axis in found]
         self._count(axes.count(found), written)
+        # Matching a rule costs less than copying and checking a value.
+        each = entry.size + (len(axes.variables_of(found)) + exclude.size) // 10
+        self.document.spend(axes.count(found) * each, written.line)
         stamp = Stamp(name, entry, found, self.keys, lambda values: self.document.spend(values, written.line))
-        self.document.spend(axes.count(found) * (len(stamp.unset) + exclude.size) // 10, written.line)
         yield from map(stamp.entry, axes.combinations(found, exclude))
 
     def _with_images(self, axis: axes.Axis, images: "_Section") -> axes.Axis:

@@ -74,6 +74,18 @@ MEANINGS = {
         "nodes": "The Slurm nodes that the ranks are spread over.",
         "wrapper": "A command that pytest runs under, such as compute-sanitizer.",
     },
+    "Ci": {
+        "forges": "Whose workflows `kiln ci` writes.",
+        "branch": "The branch that publishes images, and whose code runs on GPU runners.",
+        "install": "pip's arguments to install kiln.",
+        "lint": "More commands for the lint job.",
+        "runner": "GitHub's CPU runner.",
+        "label": "The label that approves a pull request for the GPU.",
+        "max-parallel": "GPU jobs at once.",
+        "gpu-wait": "The minutes that GitHub's merge queue waits for a GPU runner.",
+        "release": "The targets, by name or glob, that a release builds, tests and gathers.",
+        "pypi": "The targets, by name or glob, whose wheels are uploaded.",
+    },
     "Benchmark": {
         "script": "The program to run.",
         "args": "Its arguments.",

@@ -58,7 +58,7 @@ class Image(Entry):
     index: v.IndexUrl | None = None
     pip: Annotated[tuple[v.PipRequirement, ...], v.Many] = ()
     # For building the dependencies that have no wheel.
-    pip_env: dict[v.Variable, v.Text] = {}
+    pip_env: dict[v.Variable, v.Text] = Field(default={})
     conda: Annotated[tuple[v.CondaSpec, ...], v.Many] = ()
 
     @property
@@ -87,8 +87,8 @@ class Target(Entry):
     suites: Annotated[tuple[str, ...], v.Many, Field(min_length=1)]
     arch: v.Archs = ()
     force_sm90: v.SwitchOrVariable = False
-    env: v.Env = {}
-    instructions: v.Instructions = {}
+    env: v.Env = Field(default={})
+    instructions: v.Instructions = Field(default={})
     gpu: Gpu | None = None
     without_gpu: str | None = None
     modules: Annotated[tuple[v.Module, ...] | None, v.Many] = None
@@ -107,7 +107,7 @@ class Target(Entry):
     jit: bool = False
     libraries: Annotated[tuple[v.WheelPath, ...] | None, v.Many] = None
     # The kernels that match a pattern need code for these architectures alone.
-    arch_only: dict[v.Pattern, v.Archs] = {}
+    arch_only: dict[v.Pattern, v.Archs] = Field(default={})
     min_kernel_coverage: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] = 0
 
     @property
@@ -123,7 +123,7 @@ class Suite(Entry):
     min_passed: Annotated[int, Field(ge=1)] = 1
     allowed_skips: Annotated[tuple[v.Pattern, ...], v.Many] = ()
     files: Annotated[tuple[v.InnerPath, ...], v.Many] = ()
-    env: v.Env = {}
+    env: v.Env = Field(default={})
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
     isolate: bool = False
     # None leaves the rule to kiln, and an empty list opts out.
@@ -139,7 +139,7 @@ class Benchmark(Entry):
     script: v.InnerPath
     args: tuple[v.Text, ...] = ()
     files: Annotated[tuple[v.InnerPath, ...], v.Many] = ()
-    env: v.Env = {}
+    env: v.Env = Field(default={})
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
     # The share by which a figure may worsen before it is a regression.
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.05

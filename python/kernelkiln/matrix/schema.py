@@ -101,7 +101,8 @@ def _widened(strict: Schema, definitions: Schema, *, list_only: bool = False) ->
         choices = [{"type": "object", "properties": _MERGE, "additionalProperties": _or_null(values)}]
     elif kind == "array":
         item = _widened(strict["items"], definitions)
-        choices = [{"type": "array", "items": item, "minItems": strict.get("minItems", 0)}]
+        # pydantic names the bound as for text when a validator stands before it.
+        choices = [{"type": "array", "items": item, "minItems": strict.get("minItems", strict.get("minLength", 0))}]
         choices += [] if list_only else item.get("anyOf", [item])
     else:
         choices = [{key: value for key, value in strict.items() if key not in ("title", "default")}]

@@ -28,7 +28,7 @@ class Stamp:
         given = {name: node for choice in combination for name, node in choice.variables.items()}
         variables = self.unset | given
         body = merge(self.body, Node({key: given[key] for key in given if key in self.set_by_axes}, self.body.line))
-        self.spend(body.size)
+        self.spend(sum(node.size for node in given.values()))
         # In `env`, {arch} always means the target's architectures, which have forms of their own.
         in_env = {name: node for name, node in variables.items() if name != "arch"}
         fields = {key: self._fill(node, in_env if key == "env" else variables) for key, node in body.fields.items()}
