@@ -63,13 +63,16 @@ class FileSet:
 
 
 def source_files(project: Path, leave_out: Iterable[Path]) -> FileSet:
+    return FileSet.of(project, source_names(project, leave_out), keep_links=True)
+
+
+def source_names(project: Path, leave_out: Iterable[Path] = ()) -> list[str]:
     """What git tracks or would track; outside git, all but caches and earlier builds."""
     skipped = [path.relative_to(project) for path in leave_out if path.is_relative_to(project) and path != project]
     names = _from_git(project)
     if names is None or not {"pyproject.toml", "setup.py"}.intersection(names):
         names = [name for name in walk(project, ".", skipped) if not _is_built(name)]
-    kept = (name for name in names if not any(Path(name).is_relative_to(path) for path in skipped))
-    return FileSet.of(project, kept, keep_links=True)
+    return [name for name in names if not any(Path(name).is_relative_to(path) for path in skipped)]
 
 
 def walk(root: Path, start: str, skipped: Iterable[Path] = (), *, follow_all: bool = False) -> Iterator[str]:

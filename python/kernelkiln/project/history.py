@@ -12,7 +12,8 @@ from kernelkiln.project.commit import git
 # `repository`: that there is one, as `git submodule update` needs.
 Need = Literal["tags", "commit", "repository"]
 
-_BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "CMakeLists.txt", "meson.build", "hatch_build.py")
+_BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "meson.build", "hatch_build.py")
+_USES_CMAKE = re.compile(r"cmake|scikit.build|skbuild", re.IGNORECASE)
 _PLUGINS = r"setuptools[-_]scm|use_scm_version|hatch[-_]vcs|vcs[-_]versioning|versioneer|versioningit|dunamai"
 _PLUGINS += r"""|git[-_]versioning|dynamic[-_]versioning|source\s*=\s*["'](vcs|scm)["']"""
 # `git describe`, ["git", "describe"] and ${GIT_EXECUTABLE} describe, with an option or two between.
@@ -92,15 +93,22 @@ def _nearest_tags(project: Path, patterns: list[str]) -> tuple[Tag, ...]:
 
 
 def build_code(project: Path) -> str:
+    return "\n".join(build_files(project).values())
+
+
+def build_files(project: Path) -> dict[Path, str]:
     """The text of the build's scripts, and of the project's files that they import or name, without comments."""
-    pending = [*(project / name for name in _BUILD_FILES), *sorted(project.glob("cmake/*.cmake"))]
+    pending = [project / name for name in _BUILD_FILES]
     texts: dict[Path, str] = {}
     for file in pending:
         if file not in texts and file.is_file():
             texts[file] = _COMMENT.sub("", file.read_text(encoding="utf-8", errors="replace"))
             if file.suffix == ".py":
                 pending += _named_by(texts[file], (project, file.parent))
-    return "\n".join(texts.values())
+            # Beside a setup.py, a CMakeLists.txt is often for C++ users alone.
+            if _USES_CMAKE.search(texts[file]):
+                pending += [project / "CMakeLists.txt", *sorted(project.glob("cmake/*.cmake"))]
+    return texts
 
 
 def _named_by(code: str, folders: tuple[Path, ...]) -> Iterator[Path]:
