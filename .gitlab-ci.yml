@@ -76,14 +76,23 @@ check cuda-oldest:
   extends: .check
   variables:
     TARGET: cuda-oldest
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
 check cuda13:
   extends: .check
   variables:
     TARGET: cuda13
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
 check cuda-blackwell:
   extends: .check
   variables:
     TARGET: cuda-blackwell
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
 check rocm:
   extends: .check
   variables:
@@ -211,7 +220,7 @@ reproduce:
     - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER != "weekly"
   parallel:
     matrix:
-      - TARGET: [cpu, cuda, cuda-sm90, cuda-nvidia, cuda-oldest, cuda13, cuda-blackwell, rocm, rocm-lite]
+      - TARGET: [cpu, cuda, cuda-sm90, cuda-nvidia, rocm, rocm-lite]
   script:
     - kiln reproduce "$TARGET" --runtime docker
 publish:
@@ -222,7 +231,7 @@ publish:
     - if: $CI_COMMIT_BRANCH == "main" && $CI_PIPELINE_SOURCE == "push" && ($KILN_REGISTRY || $CI_REGISTRY_IMAGE)
   parallel:
     matrix:
-      - TARGET: [cpu, cuda, cuda-nvidia, cuda-oldest, cuda13, cuda-blackwell, rocm, rocm-lite]
+      - TARGET: [cpu, cuda, cuda-nvidia, rocm, rocm-lite]
   script:
     - export KILN_REGISTRY="${KILN_REGISTRY:-$CI_REGISTRY_IMAGE}" DOCKER_CONFIG="$(mktemp -d)"
     - login="${KILN_REGISTRY_USER:-$CI_REGISTRY_USER}:${KILN_REGISTRY_PASSWORD:-$CI_REGISTRY_PASSWORD}"

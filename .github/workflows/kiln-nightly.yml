@@ -11,7 +11,7 @@ jobs:
       contents: read
     uses: ./.github/workflows/kiln-check.yml # zizmor: ignore[self-repository]
     with:
-      targets: '["cpu", "cuda", "cuda-sm90", "cuda-nvidia", "cuda-oldest", "cuda13", "cuda-blackwell", "rocm", "rocm-lite"]'
+      targets: '["cpu", "cuda", "cuda-sm90", "cuda-nvidia", "rocm", "rocm-lite"]'
   gpu:
     needs: check
     if: ${{ !cancelled() && vars.KILN_GPU != 'off' }}
@@ -84,7 +84,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [cpu, cuda, cuda-sm90, cuda-nvidia, cuda-oldest, cuda13, cuda-blackwell, rocm, rocm-lite]
+        target: [cpu, cuda, cuda-sm90, cuda-nvidia, rocm, rocm-lite]
     env:
       TARGET: ${{ matrix.target }}
       KILN_REGISTRY: ${{ vars.KILN_REGISTRY }}
