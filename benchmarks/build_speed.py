@@ -5,6 +5,7 @@ already pulled. Work is done on a copy of the checkout, in an empty cache; no im
 """
 
 import argparse
+import ast
 import contextlib
 import dataclasses
 import functools
@@ -152,12 +153,22 @@ def append(file: Path, text: str) -> None:
     file.write_text(file.read_text() + text)
 
 
+def edit_last_function(file: Path) -> None:
+    text = file.read_text()
+    last = [node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)][-1].body[-1]
+    lines = text.splitlines(keepends=True)
+    lines.insert(last.lineno - 1, f"{' ' * last.col_offset}edited = True\n")
+    file.write_text("".join(lines))
+
+
 def rows(race: Race, options: argparse.Namespace) -> Iterator[dict[str, object]]:
     root = race.matrix.root
     yield race.row("no image yet")
     yield race.row("nothing")
+    edit_last_function(root / options.py)
+    yield race.row("one .py file edited, inside a function")
     append(root / options.py, "\nEDITED = True\n")
-    yield race.row("one .py file edited")
+    yield race.row("one .py file edited, at its top level")
     append(root / options.test, "\nEDITED = True\n")
     yield race.row("one test edited")
     append(root / options.cu, "\nvoid added_by_the_benchmark() {}\n")

@@ -20,6 +20,7 @@ def main() -> None:
         describe,
         doctor,
         images,
+        init,
         nix,
         reap,
         runs,

@@ -64,10 +64,6 @@ def driver_stub(plan: Plan, workspace: Workspace) -> dict[str, str]:
     return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), workspace.env.get("LD_LIBRARY_PATH")]))}
 
 
-def import_modules(plan: Plan, workspace: Workspace, stub: dict[str, str], where: Where, log: Path) -> Any:
-    return without_gpu(plan, workspace, stub, where, log)["torch"]
-
-
 def without_gpu(plan: Plan, workspace: Workspace, stub: dict[str, str], where: Where, log: Path) -> dict[str, Any]:
     """Returns the receipt's `load`."""
     if plan.linked_torch and where == "foreign":
