@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from kernelkiln import digest
@@ -33,20 +33,29 @@ def pytest_paths(root: Path, entry: str) -> list[str]:
 
 def collect(matrix: Matrix, suites: Iterable[Suite]) -> FileSet:
     root = matrix.root
-    names: set[str] = set()
-    for suite in suites:
-        for path in (path for entry in (*suite.paths, *suite.files) for path in paths.expand(root, entry)):
-            names.update(walk(root, path, [Path("out")], follow_all=True))
-            above = (folder / name for folder in PurePosixPath(path).parents for name in _FOUND_ABOVE)
-            names.update(str(file) for file in above if (root / file).is_file())
-    return FileSet.of(root, names, keep_links=False)
+    entries = [entry for suite in suites for entry in (*suite.paths, *suite.files, *_own_wrapper(root, suite))]
+    return _files(root, entries, and_above=_FOUND_ABOVE)
 
 
 def for_benchmarks(matrix: Matrix, benchmarks: Iterable[Benchmark]) -> FileSet:
-    root = matrix.root
-    found = (path for each in benchmarks for entry in (each.script, *each.files) for path in paths.expand(root, entry))
-    names = (name for path in found for name in walk(root, path, [Path("out")], follow_all=True))
+    return _files(matrix.root, (entry for each in benchmarks for entry in (each.script, *each.files)))
+
+
+def _files(root: Path, entries: Iterable[str], and_above: Sequence[str] = ()) -> FileSet:
+    names: set[str] = set()
+    for path in (path for entry in entries for path in paths.expand(root, entry)):
+        names.update(walk(root, path, [Path("out")], follow_all=True))
+        above = (folder / name for folder in PurePosixPath(path).parents for name in and_above)
+        names.update(str(file) for file in above if (root / file).is_file())
     return FileSet.of(root, names, keep_links=False)
+
+
+def _own_wrapper(root: Path, suite: Suite) -> list[str]:
+    """A wrapper that is a script of the project travels with the tests."""
+    programs = [PurePosixPath(word) for word in suite.wrapper[:1] if "/" in word]
+    return [
+        str(each) for each in programs if not each.is_absolute() and ".." not in each.parts and (root / each).is_file()
+    ]
 
 
 def without_packages(files: FileSet, wheel: Path) -> FileSet:

@@ -58,8 +58,10 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
         report.outcome, report.longrepr = "skipped", (str(collector.path), 0, reason)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> None:
-    # pytest's own unittest support rewrites the call in the same way.
-    if call.excinfo and (reason := want_of_gpu(call.excinfo.value)):
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.failed and call.excinfo and (reason := want_of_gpu(call.excinfo.value)):
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, reason)
+        # The recorder believes what a test raised, whatever its report says.
         call.excinfo = pytest.CallInfo.from_call(lambda: pytest.skip(reason), call.when).excinfo

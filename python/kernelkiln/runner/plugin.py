@@ -140,6 +140,10 @@ class Recorder:
 
 def _hides_tests(path: Path, config: pytest.Config) -> bool:
     """Whether an ignored path has tests, and was not left out by pytest's arguments or settings."""
+    # pytest also looks at the neighbours of a file that it was given.
+    given = [config.invocation_params.dir / argument.partition("::")[0] for argument in config.args]
+    if not any(path.is_relative_to(each) or each.is_relative_to(path) for each in given):
+        return False
     asked = [*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())]
     if any(fnmatch.fnmatch(str(path), os.path.abspath(pattern)) for pattern in asked):
         return False

@@ -50,8 +50,7 @@ class Session:
         plan, request = self.plan, self.request
         load.check_requirements(plan, request.where)
         stub = load.driver_stub(plan, workspace)
-        torch = load.import_modules(plan, workspace, stub, request.where, request.out / "import.log")
-        self.loaded = {"modules": plan.modules, "torch": torch, "cuda_stub": bool(stub)}
+        self.loaded = load.without_gpu(plan, workspace, stub, request.where, request.out / "import.log")
         if request.goal == "load":
             return "built"
         if request.goal == "bench":
@@ -94,6 +93,8 @@ class Session:
 
     def _acquire(self, need: GpuNeed, workspace: Workspace) -> dict[str, str]:
         self.gpus, env = gpus.acquire(need, workspace, self.probed, self.request.out / "probe.log")
+        log = self.request.out / "import.log"
+        self.loaded = load.with_gpu(self.plan, workspace, env, self.request.where, log, self.loaded)
         return env
 
     def _run_benchmarks(self, workspace: Workspace, env: Mapping[str, str]) -> None:
