@@ -4,6 +4,7 @@ One that is listed wrongly fails the first check, and one that is left out is st
 """
 
 import ast
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -95,7 +96,7 @@ def _from_cmake(checkout: Checkout) -> Iterator[Binary]:
     installed, properties = {}, dict[str, dict[str, str]]()
     for file in checkout.ending("CMakeLists.txt"):
         for command, words, conditional in _commands(checkout, file):
-            target, after = words[0], dict(zip(words, words[1:], strict=False))
+            target, after = words[0], dict(itertools.pairwise(words))
             if command in _CMAKE_MODULES or (command in _CMAKE_LIBRARIES and {"MODULE", "SHARED"} & set(words)):
                 sources = [word for word in words[1:] if "." in word or "$" in word]
                 prefix = "lib" if command == "add_library" else ""
