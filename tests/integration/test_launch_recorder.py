@@ -2,9 +2,13 @@
 
 import pytest
 
+from helpers.bundles import make_bundle, run_bundle, suite
 from helpers.parts import require
 from helpers.recording import FAKE_LAUNCH, fake_gpu, judged, kernel, reaching_tests, record
 from kernelkiln.runner.launch_judge import TESTS_KEPT
+from kernelkiln.runner.launch_plan import LaunchPlan, LaunchRule
+from kernelkiln.runner.plan import GpuNeed
+from kernelkiln.runner.verdict import EXIT_CODES
 
 KERNELS = [kernel("a"), kernel("b"), kernel("c"), kernel("scale", "_Z5scaleIfEvPT_", "void scale<float>(float*)")]
 # As much of Triton and of torch as the recorder touches.
@@ -163,3 +167,26 @@ def test_replay(): graphs[0].replay()
     profiled = {name: ["test_profiled"] for name in ("a", "b", "scale")}
     assert reaching_tests(launches) == {**profiled, "pkg.bump": ["test_replay"]}
     assert launches.recorder == "torch.profiler" and ["CPU alone" in gap for gap in launches.gaps] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "fault", "verdict", "reason"),
+    [
+        ("a", 0.25, "", "passed", ""),
+        ("torchs", 0, "", "failed", "suite g: no launch of a kernel of the wheel was seen"),
+        ("a", 0.5, "", "failed", "1 of 4 kernel families were launched"),
+        ("a", 0, "refuses", "incomplete", "launches were not all recorded: CUPTI cannot trace here"),
+    ],
+)
+def test_launches_decide_a_bundles_verdict(tmp_path, machine, name, least, fault, verdict, reason):
+    tests = {"test_g.py": f"from pkg import launch\ndef test_it(): launch({name!r})", "test_h.py": "def test_it(): ..."}
+    suites = {"g": suite(*tests, gpu=True, isolate=verdict == "passed")}
+    plan = {
+        "gpu": GpuNeed("nvidia", None, 1, ["9.0"], "12.8"),
+        "launches": LaunchPlan(KERNELS, {"g": LaunchRule()}, least),
+    }
+    bundle = make_bundle(tmp_path, tests, suites, {"pkg/__init__.py": FAKE_LAUNCH}, **plan)
+    status, receipt = run_bundle(bundle, env={**machine, "FAKE_CUPTI": fault})
+    assert (receipt["verdict"], status, receipt["suites"]["g"]["passed"]) == (verdict, EXIT_CODES[verdict], 2)
+    assert reason in (receipt["reason"] or "")
+    assert (receipt["coverage"] or {}).get("launched") == (None if fault else name == "a")

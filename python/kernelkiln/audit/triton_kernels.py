@@ -47,12 +47,13 @@ def _read(file: str, text: bytes, source: _Source) -> None:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef) and any(_is_jit(each, aliases) for each in node.decorator_list):
             inside = [each for statement in node.body for each in ast.walk(statement)]
-            source.inlined.update(_last_name(each.func, aliases) for each in inside if isinstance(each, ast.Call))
+            called = (_dotted(each.func, aliases) for each in inside if isinstance(each, ast.Call))
+            source.inlined.update(each.rpartition(".")[2] for each in called if not each.startswith("triton."))
             if not any(isinstance(each, ast.Return) and each.value for each in inside):
                 source.jitted[kernel_name(file, node.name) or ""] = node.name
             continue
         if isinstance(node, ast.Subscript):
-            source.indexed.add(_last_name(node.value, aliases))
+            source.indexed.add(_dotted(node.value, aliases).rpartition(".")[2])
         pending.extend(ast.iter_child_nodes(node))
 
 
@@ -68,10 +69,6 @@ def _dotted(node: ast.AST, aliases: dict[str, str]) -> str:
     if isinstance(node, ast.Attribute):
         return f"{_dotted(node.value, aliases)}.{node.attr}"
     return aliases.get(node.id, node.id) if isinstance(node, ast.Name) else ""
-
-
-def _last_name(node: ast.AST, aliases: dict[str, str]) -> str:
-    return _dotted(node, aliases).rpartition(".")[2]
 
 
 def _is_jit(decorator: ast.expr, aliases: dict[str, str]) -> bool:

@@ -4,13 +4,16 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kernelkiln import receipt as receipts
 from kernelkiln.errors import BadInput
 from kernelkiln.receipt import Receipt
 from kernelkiln.report.trends import Trend, trends
+from kernelkiln.runner.coverage import Family
 from kernelkiln.runner.judge import SuiteResult
+from kernelkiln.runner.summary import launch_lines
 from kernelkiln.runner.verdict import EXIT_CODES
 
 _LOG_BYTES, _LOG_LINES = 20_000, 60
@@ -74,13 +77,24 @@ class Run:
         tests = (entry for suite in self.receipt.suites.values() for entry in suite.slowest.items())
         return sorted(tests, key=lambda entry: -entry[1])[:5]
 
+    @cached_property
+    def launches(self) -> list[str]:
+        return launch_lines(self.receipt.as_json())
+
+    @property
+    def kernels(self) -> list[Family]:
+        """Those that were never launched come first."""
+        families = self.receipt.coverage.families if self.receipt.coverage else []
+        return sorted(families, key=lambda family: bool(family.launched))
+
     def cell(self, name: str) -> tuple[str, str]:
         """A suite's state (absent, idle, bad or good) and its counts."""
         suite = None if self.receipt.command == "bench" else self.receipt.suites.get(name)
         if not suite or not suite.ran:
             return ("idle", "not run") if suite else ("absent", "")
-        kinds = ("failed", "passed", "skipped", "xfailed", "xpassed", "deselected")
+        kinds = ("failed", "passed", "skipped", "xfailed", "xpassed", "deselected", "deferred")
         counts = ", ".join(f"{getattr(suite, kind)} {kind}" for kind in kinds if getattr(suite, kind)) or "no test"
+        counts += f" on {suite.ranks} ranks" if suite.ranks > 1 else ""
         return ("bad", counts if suite.failed else f"not held: {counts}") if suite.problems else ("good", counts)
 
     def log(self, name: str) -> str:
@@ -124,6 +138,18 @@ class Report:
     @property
     def suites(self) -> list[str]:
         return list(dict.fromkeys(name for run in self.runs for name in run.receipt.suites))
+
+    @property
+    def remotes(self) -> list[str]:
+        """What each run on a remote used, and then their sum."""
+        remotes = [(run.title, run.receipt.remote) for run in self.runs if run.receipt.remote]
+        lines = [f"{title}: {remote.line()}" for title, remote in remotes]
+        used = [remote for _, remote in remotes if not remote.reused]
+        if len(used) > 1:
+            costs = [remote.cost for remote in used if remote.cost is not None]
+            cost = f", ${sum(costs):.2f}{' where the price is known' * (len(costs) < len(used))}" if costs else ""
+            lines.append(f"in all: {sum(remote.gpu_seconds for remote in used):.0f} GPU seconds{cost}")
+        return lines
 
     @property
     def regressions(self) -> list[str]:
@@ -177,7 +203,10 @@ def _problem(run: Run, matrix: Path) -> Problem:
     named = [] if matrix == Path("matrix.yaml") else ["-f", str(matrix)]
 
     def command(*pytest_args: str) -> str:
-        words = ["kiln", receipt.command, receipt.target, *named, "--runtime", receipt.runtime]
+        remote = receipt.remote and (receipt.remote.name or receipt.remote.url)
+        # For a remote run, the receipt's runtime is the remote's.
+        place = ["--on", remote] if remote else ["--runtime", receipt.runtime]
+        words = ["kiln", receipt.command, receipt.target, *named, *place]
         return shlex.join([*words, *(["--", *pytest_args] if pytest_args else [])])
 
     failed = {name: suite for name, suite in receipt.suites.items() if suite.problems}

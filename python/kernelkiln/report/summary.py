@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernelkiln.report.model import Listed, Report, duration, printable
+from kernelkiln.report.model import Listed, Report, Run, duration, printable
 
 # GitHub drops a summary of over 1 MiB.
 _MAX_BYTES, _SHOWN = 1_000_000, 20
+_FAMILIES_SHOWN, _TESTS_SHOWN = 100, 2
 
 
 def render(report: Report) -> str:
@@ -38,6 +39,11 @@ def _blocks(report: Report) -> Iterator[str]:
             yield f"<details><summary>The end of the output</summary>\n\n{_fenced(problem.output)}\n\n</details>"
     yield from _listed("Skips", report.skips)
     yield from _listed("Vanished since the baseline", report.vanished or [])
+    for run in (run for run in report.runs if run.launches):
+        yield from _kernels(run)
+    if report.remotes:
+        yield "### Remotes"
+        yield "\n".join(f"- {_text(line)}" for line in report.remotes)
     if report.regressions:
         yield "### Regressions"
         yield "\n".join(f"- {_text(line)}" for line in report.regressions)
@@ -52,6 +58,23 @@ def _blocks(report: Report) -> Iterator[str]:
     yield "### Where the time went"
     spent = ([run.title, ", ".join(f"{step} {duration(s)}" for step, s in run.times.items())] for run in report.runs)
     yield _table(["run", "steps"], spent)
+
+
+def _kernels(run: Run) -> Iterator[str]:
+    yield f"### Kernels of {_text(run.title)}"
+    yield "\n".join(f"- {_text(line)}" for line in run.launches)
+    if run.kernels:
+        rows = [
+            [
+                family.name,
+                f"{family.launched} of {family.total}" if family.launched else "never",
+                ", ".join(family.tests[:_TESTS_SHOWN] + ["..."] * (len(family.tests) > _TESTS_SHOWN)),
+            ]
+            for family in run.kernels[:_FAMILIES_SHOWN]
+        ]
+        rows += [[f"and {len(rest)} more", "", ""]] if (rest := run.kernels[_FAMILIES_SHOWN:]) else []
+        table = _table(["kernel", "instances launched", "tests"], rows)
+        yield f"<details><summary>Each kernel</summary>\n\n{table}\n\n</details>"
 
 
 def _listed(title: str, groups: Sequence[Listed]) -> Iterator[str]:

@@ -35,6 +35,14 @@ def _lines(report: Report) -> Iterator[str]:
         yield from (f"  {test}\n    repeat: {command}" for test, _, command in problem.tests[:_SHOWN])
     yield from _listed("skipped", report.skips)
     yield from _listed("vanished", report.vanished or [])
+    if any(run.launches for run in report.runs):
+        yield "\nkernels"
+    for run in (run for run in report.runs if run.launches):
+        yield f"  {run.title}"
+        yield from (f"    {line}" for line in run.launches)
+    if report.remotes:
+        yield "\nremotes"
+        yield from (f"  {line}" for line in report.remotes)
     if report.trends:
         yield f"\nbenchmarks: {len(report.trends)} measured, {len(report.regressions)} regressed"
         yield from (f"  {line}" for line in report.regressions)

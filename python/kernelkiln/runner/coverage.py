@@ -41,7 +41,7 @@ def measure(
     plan: LaunchPlan | None, suites: Mapping[str, Launches | None], gpus: Sequence[Mapping[str, str]]
 ) -> Coverage | None:
     """None where no launch was recorded, which is not a coverage of nothing."""
-    recorded = [each for each in suites.values() if each and each.recorder]
+    recorded = [each for each in suites.values() if each and (each.recorder or each.families)]
     if not plan or not recorded:
         return None
     shipped: dict[str, list[ShippedKernel]] = {}

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CONCURRENT_KERNEL = 10, FLUSH_FORCED = 1, BUFFER_BYTES = 1 << 18, NO_LIBRARY = -1 };
+enum { CONCURRENT_KERNEL = 10, FLUSH_FORCED = 1, BUFFER_BYTES = 1 << 16, NO_LIBRARY = -1 };
 
 // What every CUpti_ActivityKernel from CUDA 11 to 13 begins with.
 typedef struct {

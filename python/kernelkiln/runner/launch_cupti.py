@@ -71,6 +71,7 @@ class CuptiTracer:
         self.paused = ctypes.c_int.in_dll(self.native, "kiln_paused")
         self.driver_seen = ctypes.c_int.in_dll(self.native, "kiln_driver_seen")
         self.on_gap = on_gap
+        self.driver: ctypes.CDLL | None = None
         self.use(cupti)
         os.environ[INJECTION] = str(library)
 
@@ -92,7 +93,7 @@ class CuptiTracer:
             self.native.kiln_start()
 
     def take(self) -> set[str]:
-        driver = _loaded_driver()
+        driver = self.driver = self.driver or _loaded_driver()
         if driver and not self.started and driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) != _NOT_INITIALIZED:
             self.on_gap("the driver was started without the recorder, which joined after a test")
             self.driver_seen.value = 1

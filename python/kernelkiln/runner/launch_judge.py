@@ -66,7 +66,7 @@ def judge_launches(
     if rule.wrapped:
         recorders, gaps, launched = [], ["the suite runs under a wrapper"], []
     elif not recorders and not gaps:
-        gaps = ["the recorder never started"]
+        gaps = ["the recorder never reported"]
     own, foreign = _sort_out(plan.kernels, launched)
     owed = [] if narrowed else list(_owed(rule, plan.kernels, [kernel for kernel, _ in own], foreign))
     return Launches(
@@ -88,7 +88,8 @@ def _sort_out(
     compiled = {kernel.symbol: kernel for kernel in shipped if not kernel.triton}
     if any(record["demangled"] for record in launched):
         compiled = {**{demangle(symbol): kernel for symbol, kernel in compiled.items()}, **compiled}
-    own, foreign = [], set()
+    own: list[tuple[ShippedKernel, str]] = []
+    foreign: set[str] = set()
     for record in launched:
         # The recorder saw these defined in the wheel, which is better than the plan's reading of its source.
         own += [(ShippedKernel(name, name, name, triton=True), record["test"]) for name in record["triton"]]

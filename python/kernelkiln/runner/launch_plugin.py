@@ -59,6 +59,6 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, None]:
 
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    # xdist's controller runs no test, so it cannot speak for those that do.
-    if not session.config.pluginmanager.has_plugin("dsession"):
+    # A listing and xdist's controller run no test, so they cannot speak for the processes that do.
+    if not (session.config.getoption("collectonly") or session.config.pluginmanager.has_plugin("dsession")):
         recorder().vouch()

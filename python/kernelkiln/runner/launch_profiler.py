@@ -20,6 +20,8 @@ def kernels_in(results: Any, on_gap: Callable[[str], None]) -> set[str]:
         on_gap("a test launched more kernels than torch's profiler holds")
     on_gpu = (each for each in events if each.device_type().name != "CPU")
     names = {each.name() for each in on_gpu if not (hasattr(each, "is_user_annotation") and each.is_user_annotation())}
+    # ROCm may name a kernel by its descriptor.
+    names = {name.removesuffix(".kd").removesuffix(" [clone .kd]") for name in names}
     return {name for name in names if not name.startswith(("Memcpy ", "Memset "))}
 
 
