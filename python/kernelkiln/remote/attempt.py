@@ -68,7 +68,7 @@ class Attempt:
 
     def _use(self, lease: Lease, site: Site) -> None:
         self.setting = setting = runtimes.prepare(site, runs_image=lease.runs_image)
-        self._send(site, setting, tethered=not (lease.launch or self.destination.provider.rents))
+        self._send(site, setting, scheduled=bool(lease.launch))
         try:
             with self.source.progress.step("remote", f"running on {self.order.remote.url} ({setting.runtime})"):
                 self._launch(lease, site, setting)
@@ -79,17 +79,18 @@ class Attempt:
             raise
         self._collect(site, tries=3)
 
-    def _send(self, site: Site, setting: Setting, *, tethered: bool) -> None:
+    def _send(self, site: Site, setting: Setting, *, scheduled: bool) -> None:
         sent = self.sent
         goal = "bench" if sent.bench else "gpu" if sent.held else "test"
         order = {
             "arguments": ["--out=results", f"--goal={goal}", f"--where={self.where}", "--", *sent.pytest_args],
             "env": dict(setting.env),
-            "keep": list(setting.keep),
+            # Ranks on other nodes are started with what Slurm told the job.
+            "keep": [*setting.keep, *(["SLURM*"] if scheduled else [])],
             # In a private file, since any user of a machine can read a command line.
             "passed": self.destination.passed_variables(),
             "seconds": self._left,
-            "tethered": tethered,
+            "tethered": not (scheduled or self.destination.provider.rents),
         }
         site.shell.send(chunks_of(self.bundle), f"{site.work}/bundle.pyz")
         site.shell.send(chunks_of(Path(supervise.__file__)), f"{site.work}/supervise.py")

@@ -11,19 +11,8 @@ from kernelkiln.remote.image_source import ImageSource
 from kernelkiln.remote.interface import Order
 from kernelkiln.remote.shell import Shell, Survey, gzipped
 
-# Of the remote's own variables, only those that find the GPUs, their driver and the job's other nodes go in.
-KEPT_VARIABLES = (
-    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "LD_LIBRARY_PATH"),
-    *(
-        "SLURM_CONF",
-        "SLURM_JOB*",
-        "SLURM_*NODE*",
-        "SLURM_*TASK*",
-        "SLURM_*GPU*",
-        "SLURM_CLUSTER_NAME",
-        "SLURMD_NODENAME",
-    ),
-)
+# Of the remote's own variables, only those that find the GPUs and their driver go in.
+KEPT_VARIABLES = ("*_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
 
 
 class Unavailable(Exception):

@@ -1,0 +1,118 @@
+"""A small project with a GPU suite, which runs wherever there is Python, on a fake of the driver."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import signal
+import struct
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import yaml
+from elftools.elf.elffile import ELFFile
+
+from helpers.parts import require
+from helpers.projects import KILN, PYPROJECT, write
+from kernelkiln import matrix
+from kernelkiln.lock import model as locks
+
+GPU = {"image": "gpu", "arch": ["9.0"], "gpu": {"arch": "9.0"}, "suites": ["unit", "device"]}
+MATRIX = {
+    "version": 1,
+    "project": {"path": "src", "modules": ["tiny"]},
+    "images": {"tiny": {"python": "3.12"}, "gpu": {"python": "3.12", "cuda": "12.8"}},
+    "targets": {
+        "cpu": {"image": "tiny", "suites": ["unit"]},
+        "gpu": {**GPU, "env": {"LD_LIBRARY_PATH": "driver", "FAKE_GPUS": "90"}},
+    },
+    "suites": {
+        "unit": {"paths": ["tests/test_unit.py"]},
+        "device": {"paths": ["tests/device"], "gpu": True, "must-launch": [], "files": ["driver"], "args": ["-s"]},
+    },
+}
+FILES = {
+    "src/pyproject.toml": PYPROJECT,
+    "src/setup.py": "from setuptools import setup\nsetup(packages=['tiny'], package_data={'tiny': ['*.bin']})\n",
+    "src/tiny/__init__.py": "ANSWER = 42\n",
+    "tests/test_unit.py": "import tiny\ndef test_unit():\n    assert tiny.ANSWER == 42\n",
+    "tests/device/test_device.py": "import tiny\ndef test_device():\n    assert tiny.ANSWER == 42\n",
+}
+# Options of a remote whose own Python will do, which needs no set-up.
+ON_HOST = {"runtime": "host", "python": sys.executable}
+
+
+def make_project(folder, locked_project):
+    """Its targets are `cpu` and `gpu`. Both images have the packages of `locked_project`'s, so neither has nvcc."""
+    require("cc")
+    write(folder, {**FILES, "matrix.yaml": yaml.safe_dump(MATRIX)})
+    (folder / "driver").mkdir()
+    fake = Path(__file__).parents[1] / "unit/fake_libcuda.c"
+    subprocess.run(["cc", "-shared", "-fPIC", fake, "-o", folder / "driver/libcuda.so.1"], check=True)
+    _write_kernels(folder / "src/tiny/kernels.bin")
+    shutil.copytree(locked_project / "images", folder / "images")
+    lock = json.loads((folder / "images/tiny.lock.json").read_text())
+    lock["inputs"] = locks.inputs_of(matrix.load(folder / "matrix.yaml"), "gpu")
+    (folder / "images/gpu.lock.json").write_text(json.dumps(lock))
+    return folder
+
+
+def _write_kernels(path):
+    """A library with a fat binary that holds one kernel for sm_90."""
+    subprocess.run(["cc", "-c", "-xc", "-", "-o", path], input=b"void kernel(void) {}", check=True)
+    cubin = bytearray(path.read_bytes())
+    symbols = ELFFile(io.BytesIO(cubin)).get_section_by_name(".symtab")
+    number = [symbol.name for symbol in symbols.iter_symbols()].index("kernel")
+    cubin[symbols["sh_offset"] + 24 * number + 5] = 0x10
+    entry = struct.pack("<H2xIQI4xHHI8xQ8xQ", 2, 64, len(cubin), 0, 0, 0, 90, 0, 0) + cubin
+    fatbin = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entry)) + entry
+    source = f'__attribute__((section(".nv_fatbin"))) const char code[] = {{{",".join(map(str, fatbin))}}};'
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", path], input=source.encode(), check=True)
+
+
+@contextlib.contextmanager
+def editing(project):
+    """The matrix, as a dict to change."""
+    data = yaml.safe_load((project / "matrix.yaml").read_text())
+    yield data
+    (project / "matrix.yaml").write_text(yaml.safe_dump(data))
+
+
+def name_remote(project, url, **options):
+    """Adds the remote `there`."""
+    with editing(project) as data:
+        data["remotes"] = {"there": {"url": url, **{key.replace("_", "-"): value for key, value in options.items()}}}
+
+
+def device_tests(project, text):
+    write(project, {"tests/device/test_device.py": "import os, pathlib, time\n" + textwrap.dedent(text)})
+
+
+@contextlib.contextmanager
+def started(project, *arguments, env):
+    """kiln in the background. Its output is in `log`."""
+    log = project.parent / "kiln.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [*KILN, *arguments],
+            cwd=project,
+            env={**os.environ, **env},
+            stdout=output,
+            stderr=output,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        )
+    process.log = log
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def is_running(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
