@@ -1,7 +1,93 @@
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import pytest
 
+from helpers.projects import write
+from kernelkiln import matrix
+from kernelkiln.build import diagnose, wheel
+from kernelkiln.build.order import order_for
+from kernelkiln.cache import Cache
+from kernelkiln.inside import vendor_libraries
 from kernelkiln.inside.build_gpu import Device, answer
 from kernelkiln.inside.compiler import without_native
+from kernelkiln.progress import Progress
+from kernelkiln.project.files import FileSet
+
+MATRIX = """
+    version: 1
+    images:
+      cuda: {python: "3.12", cuda: "12.8"}
+    targets:
+      none: &none {image: cuda, arch: ["8.0", 9.0a], gpu: {arch: "9.0", count: 2}, suites: [unit]}
+      pretend: {<<: *none, build-gpu: pretend}
+      required: {<<: *none, build-gpu: required}
+    suites:
+      unit: {paths: [setup.py]}
+"""
+# torch on a machine with an 8.6 GPU.
+TORCH = """
+    import os
+    from types import SimpleNamespace as Some
+    there = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    cuda = Some(is_available=lambda: there, get_device_properties=lambda index: Some(major=8, minor=6))
+    version = Some(hip=None)
+"""
+
+
+def order_of(folder, target):
+    write(folder, {"matrix.yaml": MATRIX, "setup.py": "", "torch.py": TORCH})
+    return order_for(matrix.load(folder / "matrix.yaml"), target, FileSet(folder, {}))
+
+
+def in_build(folder, target, code):
+    arrange = (
+        "import pathlib, subprocess, sys; from kernelkiln.inside.build_gpu import arrange; arrange(pathlib.Path.cwd())"
+    )
+    env = {"PATH": os.defpath, **order_of(folder, target).env}
+    command = [sys.executable, "-c", f"{arrange}\n{code}"]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def test_a_build_sees_no_gpu_unless_it_asks(tmp_path):
+    assert in_build(tmp_path, "none", "import torch; print(torch.cuda.is_available())").stdout == "False\n"
+
+
+def test_the_pretence_reaches_the_programs_that_a_build_starts(tmp_path):
+    ask = "from torch import cuda as c; print(c.is_available(), c.device_count(), c.get_device_capability(), flush=1)"
+    code = f"{ask}; subprocess.run([sys.executable, '-c', {ask!r}]); subprocess.run(['nvidia-smi', '-L'])"
+    lines = in_build(tmp_path, "pretend", code).stdout.splitlines()
+    assert lines == ["True 2 (9, 0)", "True 2 (9, 0)", "GPU 0: NVIDIA sm_90", "GPU 1: NVIDIA sm_90"]
+
+
+def test_a_required_gpu_must_be_the_declared_one(tmp_path):
+    refused = in_build(tmp_path, "required", "")
+    error = diagnose.explain(write(tmp_path, {"build.log": refused.stderr}) / "build.log", refused.returncode)
+    assert error.exit_code == 3 and "of architecture 9.0, and the first one here is 8.6" in str(error)
+
+
+@pytest.mark.parametrize("has_driver", [False, True])
+def test_a_required_gpu_is_attached_or_reported(tmp_path, monkeypatch, has_driver):
+    jobs = []
+    facts = SimpleNamespace(key="", toolchain_key="", runtime="docker", lacks=())
+    place = SimpleNamespace(facts=facts, run=lambda job: jobs.append(job) or SimpleNamespace(status=1))
+    monkeypatch.setattr(wheel, "has_driver", lambda vendor: has_driver)
+    order = order_of(tmp_path / "project", "required")
+    with pytest.raises(diagnose.Failure if has_driver else diagnose.NoBuildGpu):
+        wheel.build(order, place, Cache(tmp_path / "cache"), Progress("required"), tmp_path)
+    assert [job.gpu_vendor for job in jobs] == ["nvidia"] * has_driver and order.caveats
+
+
+def test_torchs_libraries_fill_the_toolkits_gaps(tmp_path, monkeypatch):
+    wheels = {f"site/nvidia/{name}/lib/lib{name}.so.12": name for name in ("cublas", "cudart")}
+    write(tmp_path, wheels | {"cuda/lib64/libcudart.so": ""})
+    monkeypatch.setattr(os, "environ", {"CUDA_HOME": str(tmp_path / "cuda"), "LIBRARY_PATH": "own"})
+    monkeypatch.setattr(vendor_libraries.sysconfig, "get_path", lambda name: tmp_path / "site")
+    vendor_libraries.offer(tmp_path / "links")
+    assert {link.name: link.read_text() for link in (tmp_path / "links").iterdir()} == {"libcublas.so": "cublas"}
+    assert os.environ["LIBRARY_PATH"] == f"own:{tmp_path / 'links'}"
 
 
 @pytest.mark.parametrize(

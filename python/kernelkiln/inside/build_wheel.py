@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import build_gpu, capacity, reads, repository
+    from . import build_gpu, capacity, reads, repository, vendor_libraries
 else:
     import build_gpu
     import capacity
     import reads
     import repository
+    import vendor_libraries
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent
@@ -98,7 +99,7 @@ def call_backend(name: str, backend_path: list[str], folder: Path) -> Path:
     os.chdir(SOURCE)
     sys.path[:1] = [str(SOURCE / entry) for entry in backend_path]
     # The project may have modules of these names.
-    for own in ("build_gpu", "capacity", "reads", "repository"):
+    for own in ("build_gpu", "capacity", "reads", "repository", "vendor_libraries"):
         del sys.modules[own]
     module, _, attributes = name.partition(":")
     backend: Any = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
@@ -136,6 +137,9 @@ def main() -> None:
     limit_jobs(settings["archs"], settings["builds"])
     intercept_compilers()
     tell_cmake_of_hip()
+    vendor_libraries.offer(WORK / "libraries")
+    # CMake 4 refuses a project that allows an older one than this.
+    os.environ.setdefault("CMAKE_POLICY_VERSION_MINIMUM", "3.5")
     read = reads.watch(f"{SOURCE}/")
     wheel = call_backend(settings["backend"], settings["backend_path"], WORK / "raw")
     (WORK / "dist").mkdir()

@@ -1,0 +1,26 @@
+"""Lets a build link to cuBLAS, NVRTC and the like where the toolkit lacks them and torch's wheels hold them."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+from pathlib import Path
+
+_TOOLKIT_FOLDERS = ("lib", "lib64", "targets/x86_64-linux/lib", "lib/x86_64-linux-gnu")
+
+
+def offer(folder: Path) -> None:
+    """The wheels have only names with a version, which no linker looks for."""
+    env = os.environ
+    if "CUDA_HOME" not in env:
+        return
+    for file in sorted(Path(sysconfig.get_path("platlib")).glob("nvidia/*/lib/lib*.so.*")):
+        link = folder / (file.name.partition(".so.")[0] + ".so")
+        if not link.exists() and not any(Path(env["CUDA_HOME"], own, link.name).exists() for own in _TOOLKIT_FOLDERS):
+            folder.mkdir(exist_ok=True)
+            link.symlink_to(file)
+    if folder.exists():
+        # CMake does not read the compiler's variables.
+        additions = {"LIBRARY_PATH": folder, "CMAKE_LIBRARY_PATH": folder, "CMAKE_INCLUDE_PATH": env.get("CPATH", "")}
+        for name, more in additions.items():
+            env[name] = os.pathsep.join(filter(None, [env.get(name), str(more)]))
