@@ -37,7 +37,7 @@ class RunPod:
 
     @contextlib.contextmanager
     def acquire(self, order: Order, meter: Meter) -> Iterator[Lease]:
-        openssh = login.openssh_packages(order.note) if order.image else {}
+        openssh = login.openssh_packages(order.note) if order.image or order.remote.stock_image else {}
         tag, deadline = Tag.of(order), time.monotonic() + order.seconds
         with api.connect() as client, login.new_keys() as keys:
             wanted = requests(order, tag, keys.variables(api.address(), tag.expires, openssh))

@@ -34,7 +34,7 @@ PidFile none
 
 def main() -> None:
     settings = json.loads(os.environ["KILN_POD"])
-    threading.Thread(target=_expire, args=(settings["api"], settings["expires"]), daemon=True).start()
+    threading.Thread(target=expire, args=(settings["api"], settings["expires"]), daemon=True).start()
     try:
         # RunPod starts a container again when it ends.
         shutil.rmtree(_OWN, ignore_errors=True)
@@ -140,7 +140,7 @@ def _complain(reason: str) -> None:
                 continue
 
 
-def _expire(api: str, expires: int) -> None:
+def expire(api: str, expires: int) -> None:
     """For a kiln that was killed. RunPod has no lifetime to set, and gives each pod a key of its own."""
     time.sleep(max(0, expires - time.time()))
     headers = {"Authorization": f"Bearer {os.environ.get('RUNPOD_API_KEY')}", "User-Agent": "kernelkiln"}
@@ -148,6 +148,7 @@ def _expire(api: str, expires: int) -> None:
     while True:
         try:
             urllib.request.urlopen(request, timeout=60).close()
+            return
         except Exception as error:
             print(f"this pod has expired, and cannot delete itself: {error}", flush=True)
         time.sleep(60)

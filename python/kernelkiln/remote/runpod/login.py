@@ -88,10 +88,12 @@ def openssh_packages(note: Callable[[str], None]) -> dict[str, str]:
     from kernelkiln.lock import conda
 
     try:
-        return {f"{each.subdir}/{each.file}": each.sha256 for each in conda.solve(["openssh"], (), Cache.default())}
+        packages = conda.solve(["openssh"], (), Cache.default())
     except KilnError as error:
         note(f"the pod's image must have sshd or apt, since kiln {error}")
         return {}
+    # It is most of the files, and only sftp's prompt uses it.
+    return {f"{each.subdir}/{each.file}": each.sha256 for each in packages if each.name != "ncurses"}
 
 
 def wait_for_sshd(api: Api, pod_id: str, meter: Meter, deadline: float) -> Endpoint:
