@@ -29,7 +29,7 @@ sys.exit(main(os.path.dirname(__file__)))
 
 
 def runner_files() -> list[Path]:
-    return sorted(Path(runner.__file__).parent.glob("*.py"))
+    return sorted(file for file in Path(runner.__file__).parent.iterdir() if file.suffix in (".py", ".c"))
 
 
 def write(path: Path, plan: Plan, wheel: Path, tests: FileSet) -> None:

@@ -6,7 +6,7 @@ import typer
 
 from kernelkiln import runtime as runtimes
 from kernelkiln.cache import Cache
-from kernelkiln.cli.app import FileOption, RuntimeOption, app, choose, load, matrix_file
+from kernelkiln.cli.app import FileOption, Runtime, RuntimeOption, app, choose, load, matrix_file
 from kernelkiln.errors import BadInput
 from kernelkiln.matrix import require_files
 from kernelkiln.matrix.variables import target_variables
@@ -22,6 +22,7 @@ def lock(
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if a lock is stale.")] = False,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Take the newest versions that fit.")] = False,
     pin: Annotated[bool, typer.Option("--pin", help="First write each bare base's digest into the matrix.")] = False,
+    runtime: Annotated[Runtime | None, typer.Option(help="Where a setup.py runs, if one must.")] = None,
 ) -> None:
     """Pin every package of each image in images/IMAGE.lock.json."""
     if check and (upgrade or pin):
@@ -39,8 +40,10 @@ def lock(
         return
     from kernelkiln.lock.update import update
 
+    asked = runtime.value if runtime else None
     for name in names:
-        for change in update(matrix, name, Cache.default(), Progress(name), upgrade=upgrade) or ["up to date"]:
+        changes = update(matrix, name, Cache.default(), Progress(name), upgrade=upgrade, runtime=asked)
+        for change in changes or ["up to date"]:
             print(f"{name}: {change}")
 
 

@@ -60,6 +60,7 @@ def settings(stager: Stager) -> dict[str, Any]:
         ),
         "org.opencontainers.image.version": image.sha256[:16],
         **({"org.opencontainers.image.base.digest": inputs["base"]} if "base" in inputs else {}),
+        **({identity.CAVEATS_LABEL: "; ".join(image.caveats)} if image.caveats else {}),
     }
     return {
         **({} if inherited.get("Entrypoint") else {"Cmd": ["bash"]}),
@@ -147,7 +148,7 @@ class _Assembly:
         if store := self.engine.store:
             needs[store] = sum(sizes) * engine_copies + sum(sizes[:1])
         require_room(needs, f"image '{self._image.name}'")
-        download.fetch(packages, self._image.spec, cache, self.progress)
+        download.fetch_for(self._image, packages, cache, self.progress)
 
     @staticmethod
     def _thin(settings: dict[str, Any], ref: str, loaded: list[str], new: Staged | None) -> Iterator[bytes]:

@@ -43,11 +43,15 @@ class Base:
         containers.run(self.engine, self.ref, job, self.description["executable"]).require("compiling bytecode")
 
 
+def ref_of(base: str) -> str:
+    """The digest decides, and some engines refuse a tag beside it."""
+    name, _, sha256 = base.partition("@")
+    return re.sub(r":[^:/]*$", "", name) + "@" + sha256
+
+
 def prepare(engine: Engine, image: LockedImage, cache: Cache, progress: Progress) -> Base:
     assert image.spec.base
-    name, _, sha256 = image.spec.base.partition("@")
-    # The digest decides, and some engines refuse a tag beside it.
-    ref = re.sub(r":[^:/]*$", "", name) + "@" + sha256
+    name, ref = image.spec.base.partition("@")[0], ref_of(image.spec.base)
     if not engine.inspect(ref):
         with progress.step("pull", f"pulling {name}"):
             engine.pull(ref, progress.status)
@@ -58,7 +62,7 @@ def prepare(engine: Engine, image: LockedImage, cache: Cache, progress: Progress
         raise InfrastructureError(f"{ref} vanished from the engine. Run again.")
     with progress.step("base", "checking the base"):
         description = _describe(engine, ref, image, cache)
-    locked = {package.name for package in image.lock.wheels}
+    locked = {package.name for package in (*image.lock.wheels, *image.lock.sources)}
     if problems := list(mismatches(image.spec, description, locked)):
         raise BadInput("\n".join(f"the base of image '{image.name}' {problem}" for problem in problems))
     for doubt in doubts(image.spec, description):

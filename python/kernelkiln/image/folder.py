@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from kernelkiln.cache import Cache, require_room
+from kernelkiln.cache import Cache, require_room, write_json
 from kernelkiln.image import install, layers
-from kernelkiln.image.layout import Layout
+from kernelkiln.image.layout import CAVEATS, Layout
 from kernelkiln.lock import download
 from kernelkiln.progress import Progress
 from kernelkiln.threads import each_in_parallel
@@ -14,9 +14,10 @@ def make(folder: Path, layout: Layout, cache: Cache, progress: Progress) -> None
     """`folder` appears whole or not at all."""
     image = layout.image
     planned = layers.plan(image.lock)
-    size = download.bytes_to_fetch(image.lock.packages, cache) + sum(layer.estimated_size for layer in planned)
+    files = [package for layer in planned for package in layer.files(image)]
+    size = download.bytes_to_fetch(files, cache) + sum(layer.estimated_size for layer in planned)
     require_room({cache.area("scratch"): size}, f"image '{image.name}'")
-    download.fetch(image.lock.packages, image.spec, cache, progress)
+    download.fetch_for(image, files, cache, progress)
     with progress.step("image", f"installing {image.name} in {folder}"), cache.scratch() as work:
 
         def unpack(index: int) -> Path:
@@ -28,13 +29,15 @@ def make(folder: Path, layout: Layout, cache: Cache, progress: Progress) -> None
             elif layer.kind == "conda":
                 install.conda_packages(layer.packages, part, layout.prefix, cache)
             else:
-                install.wheels(layer.packages, part, layout, cache)
+                install.wheels(layer.files(image), part, layout, cache)
             install.bytecode(part, layout, cache)
             return part
 
         first, *others = each_in_parallel(unpack, range(len(planned)), workers=4)
         for part in others:
             _overlay(part, first)
+        if image.caveats:
+            write_json(first / CAVEATS, image.caveats)
         first.rename(folder)
 
 

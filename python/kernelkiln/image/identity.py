@@ -9,12 +9,15 @@ from kernelkiln.image import archive, dockerfile
 from kernelkiln.lock.model import LockedImage
 
 INPUTS_LABEL = f"{LABEL}.inputs"
+CAVEATS_LABEL = f"{LABEL}.caveats"
 
 
 @dataclass(frozen=True)
 class Made:
     id: str
     ref: str
+    # Why the lock may give another image elsewhere.
+    caveats: tuple[str, ...] = ()
 
 
 def inputs_sha256(image: LockedImage) -> str:
@@ -39,4 +42,4 @@ def find(engine: Engine, image: LockedImage) -> Made | None:
     # An image that was built or committed over this tag inherits the label, but is not ours.
     if not engine.uses_containerd_store and inspected["Id"].removeprefix("sha256:") != image_id.removeprefix("sha256:"):
         return None
-    return Made(image_id, ref)
+    return Made(image_id, ref, tuple(filter(None, settings["Labels"].get(CAVEATS_LABEL, "").split("; "))))

@@ -11,7 +11,7 @@ from typing import Literal
 
 from kernelkiln import interrupt
 from kernelkiln.image.rootfs import WORLD_WRITABLE
-from kernelkiln.lock.model import Lock, Package
+from kernelkiln.lock.model import Lock, LockedImage, Package
 from kernelkiln.project.files import EPOCH
 
 HEAVY, LIGHT = 20_000_000, 1_000_000
@@ -22,19 +22,25 @@ END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 
 @dataclass(frozen=True)
 class Layer:
-    kind: Literal["wheels", "conda", "system"]
+    kind: Literal["wheels", "conda", "system", "sources"]
     packages: tuple[Package, ...] = ()
 
     @property
     def title(self) -> str:
         if self.kind == "wheels":
             return self.packages[0].name if len(self.packages) == 1 else f"{len(self.packages)} small wheels"
-        return "toolchain" if self.kind == "conda" else "system files"
+        return {"conda": "toolchain", "system": "system files", "sources": "wheels built from source"}[self.kind]
+
+    def files(self, image: LockedImage) -> tuple[Package, ...]:
+        if self.kind != "sources":
+            return self.packages
+        assert len(image.built) == len(self.packages), "the sources were not built"
+        return image.built
 
     @property
     def estimated_size(self) -> int:
         """Unpacked. Wheels of GPU code about double, and conda's archives grow fourfold."""
-        return sum(package.size * (4 if package.channel else 2) for package in self.packages)
+        return sum((each.wheel or each).size * (4 if each.channel else 2) for each in self.packages)
 
 
 def plan(lock: Lock) -> list[Layer]:
@@ -50,6 +56,7 @@ def plan(lock: Lock) -> list[Layer]:
         Layer("system"),
         *(Layer("wheels", (package,)) for package in own if package.size < HEAVY),
         *([Layer("wheels", rest)] if rest else []),
+        *([Layer("sources", tuple(lock.sources))] if lock.sources else []),
     ]
 
 

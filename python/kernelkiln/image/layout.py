@@ -10,6 +10,8 @@ from kernelkiln.matrix import toolkits
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SYSROOT = "conda/x86_64-conda-linux-gnu/sysroot"
+# In an installed folder: why it may differ from what its lock gives elsewhere.
+CAVEATS = "caveats.json"
 
 
 @dataclass(frozen=True)

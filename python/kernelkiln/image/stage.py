@@ -29,11 +29,11 @@ class Stager:
         """Names all that the layer's bytes depend on."""
         lock = self.layout.image.lock
         python = self.base.diff_ids if self.base else [each.sha256 for each in install.python_packages(lock.conda)]
-        return digest.of_value([lock.recipe, layer.kind, [package.sha256 for package in layer.packages], python])[:16]
+        return digest.of_value([lock.recipe, layer.kind, [each.sha256 for each in self._files(layer)], python])[:16]
 
     def downloads(self, layers: Sequence[Layer]) -> list[Package]:
         python = [] if self.base or not layers else install.python_packages(self.layout.image.lock.conda)
-        return list(dict.fromkeys([*python, *(package for layer in layers for package in layer.packages)]))
+        return list(dict.fromkeys([*python, *(package for layer in layers for package in self._files(layer))]))
 
     @contextlib.contextmanager
     def staging(self, layers: Sequence[Layer]) -> Iterator[Iterator[tuple[Layer, Staged]]]:
@@ -57,6 +57,9 @@ class Stager:
             finally:
                 pool.shutdown(cancel_futures=True)
 
+    def _files(self, layer: Layer) -> Sequence[Package]:
+        return layer.files(self.layout.image)
+
     def _stage(self, layer: Layer, work: Path) -> Staged:
         root = work / "root"
         folder = root / self.layout.prefix.lstrip("/")
@@ -66,8 +69,8 @@ class Stager:
         elif layer.kind == "conda":
             install.conda_packages(layer.packages, folder, self.layout.prefix, self.cache)
         else:
-            install.wheels(layer.packages, folder, self.layout, self.cache)
-        if self.base and layer.kind == "wheels":
+            install.wheels(self._files(layer), folder, self.layout, self.cache)
+        if self.base and layer.kind in ("wheels", "sources"):
             self.base.bytecode(work, folder, self.layout)
         elif not self.base and layer.packages:
             install.bytecode(folder, self.layout, self.cache)

@@ -11,13 +11,14 @@ import httpx
 import tenacity
 
 from kernelkiln import digest, interrupt
-from kernelkiln.cache import Cache, size_text
-from kernelkiln.errors import InfrastructureError
-from kernelkiln.lock import mirrors
-from kernelkiln.lock.model import Package
+from kernelkiln.cache import Cache, replacing, size_text
+from kernelkiln.errors import BadInput, InfrastructureError
+from kernelkiln.lock import git, mirrors
+from kernelkiln.lock.model import LockedImage, Package, Wheel
 from kernelkiln.lock.pypi import Index
 from kernelkiln.matrix import Image
 from kernelkiln.progress import Progress
+from kernelkiln.project.needs import Origins
 from kernelkiln.threads import each_in_parallel
 
 _ATTEMPTS = 6
@@ -31,8 +32,15 @@ def bytes_to_fetch(packages: Sequence[Package], cache: Cache) -> int:
     return sum(package.size for package in packages if not path_of(cache, package).exists())
 
 
-def fetch(packages: Sequence[Package], image: Image, cache: Cache, progress: Progress) -> None:
+def fetch_for(image: LockedImage, packages: Sequence[Package], cache: Cache, progress: Progress) -> None:
+    fetch(packages, image.spec, cache, progress, image.origins)
+
+
+def fetch(
+    packages: Sequence[Package], image: Image, cache: Cache, progress: Progress, origins: Origins | None = None
+) -> None:
     """Make sure that each package is at its `path_of`, with the right bytes."""
+    origins = origins or Origins.of_image(image)
     present = each_in_parallel(lambda package: _is_intact(path_of(cache, package), package), packages, workers=4)
     missing = [package for package, found in zip(packages, present, strict=True) if not found]
     if not missing:
@@ -42,7 +50,7 @@ def fetch(packages: Sequence[Package], image: Image, cache: Cache, progress: Pro
         progress.step("download", f"downloading {len(missing)} packages, {size_text(total)}"),
         client() as http,
     ):
-        urls = _urls(missing, image, cache)
+        urls = _urls(missing, Index(image, cache, origins))
         received: dict[str, int] = dict.fromkeys(urls, 0)
 
         def get(package: Package) -> None:
@@ -51,9 +59,24 @@ def fetch(packages: Sequence[Package], image: Image, cache: Cache, progress: Pro
                 progress.status(f"{size_text(sum(received.values()))} of {size_text(total)}")
 
             with cache.lock(package.sha256):
-                download(http, urls[package.file], package, path_of(cache, package), report)
+                if package.commit:
+                    _from_git(urls[package.file], package, cache)
+                else:
+                    download(http, urls[package.file], package, path_of(cache, package), report)
 
         each_in_parallel(get, sorted(missing, key=lambda package: -package.size), workers=6)
+
+
+def keep(file: Path, cache: Cache) -> Wheel:
+    """Put a file that was made or fetched here where a download of it would lie."""
+    kept = Wheel(file=file.name, size=file.stat().st_size, sha256=digest.of_file(file))
+    with replacing(cache.area("downloads") / kept.sha256 / kept.file) as temporary:
+        shutil.copyfile(file, temporary)
+    return kept
+
+
+def has(cache: Cache, package: Package) -> bool:
+    return _is_intact(path_of(cache, package), package)
 
 
 def client() -> httpx.Client:
@@ -78,6 +101,21 @@ def size_at(url: str) -> int | None:
         return None
 
 
+def lists(index: str, name: str) -> bool:
+    """Whether an index has a page for this name. One that cannot say is an error, never a no."""
+    if index.startswith("file:"):
+        return Path(url2pathname(urlsplit(index).path), name).exists()
+    try:
+        with client() as http:
+            response = http.get(f"{index.rstrip('/')}/{name}/")
+        return response.status_code != httpx.codes.NOT_FOUND and bool(response.raise_for_status())
+    except httpx.HTTPError as error:
+        raise InfrastructureError(
+            f"cannot ask {mirrors.without_credentials(index)} for {name}: {_cause(error)}. Check the network and "
+            "the credentials."
+        ) from error
+
+
 def download(http: httpx.Client, url: str, package: Package, path: Path, report: Callable[[int], None]) -> None:
     if _is_intact(path, package):
         return
@@ -99,6 +137,8 @@ def download(http: httpx.Client, url: str, package: Package, path: Path, report:
 def transfer(http: httpx.Client, url: str, part: Path, report: Callable[[int], None]) -> None:
     """Append what `part` still lacks."""
     if url.startswith("file:"):
+        if not Path(url2pathname(urlsplit(url).path)).is_file():
+            raise BadInput(f"there is no file at {url}. Name a wheel or an sdist, or a repository with git+file://.")
         shutil.copyfile(url2pathname(urlsplit(url).path), part)
         return
     retrying = tenacity.Retrying(
@@ -110,11 +150,14 @@ def transfer(http: httpx.Client, url: str, part: Path, report: Callable[[int], N
     try:
         retrying(_append, http, url, part, report)
     except httpx.HTTPError as error:
-        cause = f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else repr(error)
         raise InfrastructureError(
-            f"cannot download {mirrors.without_credentials(url)}: {cause}. Check the network and the mirror; "
+            f"cannot download {mirrors.without_credentials(url)}: {_cause(error)}. Check the network and the mirror; "
             "the next run resumes."
         ) from error
+
+
+def _cause(error: httpx.HTTPError) -> str:
+    return f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else repr(error)
 
 
 def _append(http: httpx.Client, url: str, part: Path, report: Callable[[int], None]) -> None:
@@ -140,11 +183,26 @@ def _is_intact(path: Path, package: Package) -> bool:
     return path.is_file() and digest.of_file(path) == package.sha256
 
 
-def _urls(packages: Sequence[Package], image: Image, cache: Cache) -> dict[str, str]:
+def _from_git(url: str, package: Package, cache: Cache) -> None:
+    with cache.scratch() as folder:
+        git.check_out(url, folder / "tree", package.commit)
+        git.archive(folder / "tree", folder / package.file)
+        if (found := keep(folder / package.file, cache).sha256) != package.sha256:
+            raise InfrastructureError(
+                f"refused {package.name}: the files of commit {package.commit} have the sha256 {found}, and the lock "
+                f"says {package.sha256}. Check {package.url} and the lock."
+            )
+
+
+def _urls(packages: Sequence[Package], index: Index) -> dict[str, str]:
     channels = {name: mirrors.conda_channel_url(name) for name in {package.channel for package in packages} if name}
     urls = {each.file: f"{channels[each.channel]}/{each.subdir}/{each.file}" for each in packages if each.channel}
-    wheels = {package.name: package.version for package in packages if not package.channel}
-    urls |= {offer.file: offer.url for offer in Index(image, cache).offers(wheels)}
+    urls |= {each.file: index.origins.url_for(each.url) for each in packages if each.url}
+    # The hash decides, so any index that has the file will do.
+    for strategy in ("unsafe-first-match", "unsafe-best-match"):
+        listed = [package for package in packages if package.file not in urls]
+        versions, sdists = {each.name: each.version for each in listed}, [e.name for e in listed if e.is_source]
+        urls = {offer.file: offer.url for offer in index.offers(versions, sdists, strategy)} | urls
     if absent := [package.file for package in packages if package.file not in urls]:
         raise InfrastructureError(f"the index lacks {', '.join(absent)}. Use another mirror, or `kiln lock --upgrade`.")
     return urls

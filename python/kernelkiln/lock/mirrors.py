@@ -6,11 +6,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 
 from kernelkiln.errors import BadInput
+from kernelkiln.project import urls
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,7 @@ def certificates() -> list[str]:
 
 
 def without_credentials(url: str) -> str:
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    return urls.public(url)
 
 
 def _config_home() -> Path:

@@ -1,7 +1,7 @@
 """The lock format, and reading a lock that is still fresh."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,13 +10,24 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from kernelkiln import digest
 from kernelkiln.errors import BadInput
 from kernelkiln.matrix import Image, Matrix
-from kernelkiln.project import requirements
+from kernelkiln.project import needs, spelling, urls
+from kernelkiln.project.needs import Needs, Origins
 
 FORMAT_VERSION = 1
 # Raise this with any change to image/ that alters the bytes made from the same packages.
 RECIPE = 1
+_SETUP = "setup-requirements"
 
 Word = Annotated[str, Field(pattern=r"^\w[\w.+!-]*$")]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Wheel(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    file: Word
+    size: int
+    sha256: Sha256
 
 
 class Package(BaseModel):
@@ -29,8 +40,32 @@ class Package(BaseModel):
     index: Word | None = None
     file: Word
     size: int
-    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    sha256: Sha256
+    # For a source, the other sources that its build needs.
     depends: tuple[str, ...] = ()
+    # Of a direct requirement, without credentials.
+    url: str | None = None
+    # From git, `file` is a tar of this commit's files, and `history` is what the build is told of its tags.
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")] | None = None
+    history: str | None = None
+    # What a source builds to, if two builds agreed.
+    wheel: Wheel | None = None
+
+    @property
+    def is_source(self) -> bool:
+        return not self.channel and not self.file.endswith(".whl")
+
+    def built_as(self, wheel: Wheel) -> "Package":
+        return Package(name=self.name, version=self.version, **wheel.model_dump())
+
+
+class Computed(BaseModel):
+    """The requirements that the project's back end gave when it was run."""
+
+    model_config = ConfigDict(frozen=True)
+
+    build: tuple[str, ...]
+    run: tuple[str, ...]
 
 
 class Lock(BaseModel):
@@ -40,6 +75,9 @@ class Lock(BaseModel):
     platform: Literal["linux-64"]
     recipe: int
     inputs: dict[str, Any]
+    computed: Computed | None = None
+    # Those under which the sources are built.
+    variables: dict[str, str] = {}
     packages: tuple[Package, ...]
 
     @property
@@ -48,11 +86,15 @@ class Lock(BaseModel):
 
     @property
     def wheels(self) -> list[Package]:
-        return [package for package in self.packages if not package.channel]
+        return [package for package in self.packages if not package.channel and not package.is_source]
+
+    @property
+    def sources(self) -> list[Package]:
+        return [package for package in self.packages if package.is_source]
 
     def text(self) -> str:
         """JSON with a line for each package, so that a diff shows what moved."""
-        head = json.dumps(self.model_dump(exclude={"packages"}), indent=2).removesuffix("\n}")
+        head = json.dumps(self.model_dump(exclude={"packages"}, exclude_defaults=True), indent=2).removesuffix("\n}")
         rows = ",\n".join(f"    {json.dumps(each.model_dump(exclude_defaults=True))}" for each in self.packages)
         return f'{head},\n  "packages": [\n{rows}\n  ]\n}}\n'
 
@@ -65,6 +107,9 @@ class LockedImage:
     root: Path
     # Where the matrix says that it is published.
     registry: str | None = None
+    origins: Origins | None = field(default=None, repr=False)
+    # The wheels of the lock's sources, while an image is being made of them.
+    built: tuple[Package, ...] = ()
 
     @property
     def sha256(self) -> str:
@@ -79,9 +124,26 @@ class LockedImage:
             *(package.sha256 for package in self.lock.conda),
         ]
 
+    @property
+    def contents(self) -> list[str]:
+        """What decides the installed files."""
+        sources = [[each.model_dump() for each in self.lock.sources], self.lock.variables]
+        return [each.sha256 for each in self.lock.packages] + ([digest.of_value(sources)] if sources[0] else [])
+
+    @property
+    def caveats(self) -> list[str]:
+        """Why the image that is being made may not be the one that the lock gives elsewhere."""
+        built = {package.name: package.sha256 for package in self.built}
+        return [
+            f"{source.name} is built from source, and "
+            + ("gave another wheel than the lock records" if source.wheel else "the lock could not pin its wheel")
+            for source in self.lock.sources
+            if not source.wheel or source.wheel.sha256 != built[source.name]
+        ]
+
     def python_versions(self) -> dict[str, str]:
         """The Python distributions that the lock promises."""
-        versions = {package.name: package.version for package in self.lock.wheels}
+        versions = {package.name: package.version for package in self.lock.packages if not package.channel}
         return ({"torch": self.spec.torch} if self.spec.torch else {}) | versions
 
     def python_version(self) -> str:
@@ -93,10 +155,12 @@ def path_of(matrix: Matrix, image: str) -> Path:
     return matrix.root / "images" / f"{image}.lock.json"
 
 
-def inputs_of(matrix: Matrix, name: str) -> dict[str, Any]:
-    """All that a lock depends on. Hosts are left out: a base is its digest, and an index is a hash."""
-    image = matrix.images[name]
-    declared = requirements.read(matrix.project_dir)
+def inputs_of(matrix: Matrix, name: str, asked: Needs | None = None) -> dict[str, Any]:
+    """All that a lock depends on. A base is its digest, an index is a hash, and no URL has its credentials."""
+    image, asked = matrix.images[name], asked or needs.of(matrix)
+    declared, listed = asked.declared, asked.listed
+    places = [listed.index, listed.extra_indexes, list(listed.find_links)]
+    switches = sorted(listed.switches & {"--pre", "--no-index"})
     inputs = {
         "python": image.python,
         "torch": image.torch,
@@ -105,13 +169,29 @@ def inputs_of(matrix: Matrix, name: str) -> dict[str, Any]:
         "base": image.base and image.base.partition("@")[2],
         "dockerfile": image.dockerfile,
         "install-torch": image.install_torch,
-        "index": image.index and digest.of_bytes(image.index.rstrip("/").encode()),
-        "pip": list(requirements.normalized(image.pip)),
+        "index": image.index and _index_sha256(urls.public(image.index)),
+        "pip": spelling.public(needs.of_entry(image)),
+        "pip-env": dict(sorted(image.pip_env.items())),
         "conda": sorted(set(image.conda)),
-        "build-requirements": list(declared.build),
-        "run-requirements": list(declared.run),
+        "build-requirements": spelling.public(declared.build),
+        "run-requirements": spelling.public(declared.run),
+        _SETUP: (declared.setup is not None or declared.computed)
+        and {"requires": spelling.public(declared.setup or ()), "code": declared.computed},
+        "extras": asked.extras and {"names": list(asked.extras), "requires": spelling.public(declared.extras)},
+        "requirements": spelling.public(sorted(set(listed.requirements))),
+        "constraints": spelling.public(sorted(set(listed.constraints))),
+        "hashes": listed.hashes and digest.of_value(sorted(listed.hashes.values())),
+        "index-options": (any(places) or switches) and digest.of_value([_without_secrets(places), switches]),
     }
     return {key: value for key, value in inputs.items() if value}
+
+
+def _index_sha256(url: str) -> str:
+    return digest.of_bytes(url.rstrip("/").encode())
+
+
+def _without_secrets(value: Any) -> Any:
+    return list(map(_without_secrets, value)) if isinstance(value, list) else value and urls.public(value).rstrip("/")
 
 
 def read(path: Path) -> Lock:
@@ -129,15 +209,21 @@ def read(path: Path) -> Lock:
     raise BadInput(f"{path} is damaged ({cause}). Restore it, or delete it and run `kiln lock`.")
 
 
-def changed_inputs(lock: Lock, inputs: dict[str, Any]) -> list[str]:
-    return sorted(key for key in lock.inputs | inputs if lock.inputs.get(key) != inputs.get(key))
+def changed_inputs(lock: Lock, inputs: dict[str, Any], image: Image | None = None) -> list[str]:
+    changed = {key for key in lock.inputs | inputs if lock.inputs.get(key) != inputs.get(key)}
+    # Early locks record nothing of setup.py but its literal requirements, and hash an index with its credentials.
+    if _SETUP not in lock.inputs:
+        changed.discard(_SETUP)
+    if image and image.index and lock.inputs.get("index") == _index_sha256(image.index):
+        changed.discard("index")
+    return sorted(changed)
 
 
 def fresh(matrix: Matrix, name: str) -> LockedImage:
-    path = path_of(matrix, name)
+    path, image = path_of(matrix, name), matrix.images[name]
     if not path.is_file():
         raise BadInput(f"image '{name}' has no lock at {path}. Run `kiln lock {name}`.")
-    lock = read(path)
-    if changed := changed_inputs(lock, inputs_of(matrix, name)):
+    lock, asked = read(path), needs.of(matrix)
+    if changed := changed_inputs(lock, inputs_of(matrix, name, asked), image):
         raise BadInput(f"{path} is stale: {', '.join(changed)} changed. Run `kiln lock {name}`.")
-    return LockedImage(name, matrix.images[name], lock, matrix.root, matrix.registry)
+    return LockedImage(name, image, lock, matrix.root, matrix.registry, asked.origins(image))

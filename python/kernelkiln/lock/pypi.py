@@ -1,14 +1,15 @@
-"""Resolves and finds wheels with uv."""
+"""Resolves and finds distributions with uv, which is never left to build one: that would run its code here."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 import tomllib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
 from packaging import tags
@@ -17,15 +18,28 @@ from packaging.utils import parse_wheel_filename
 from kernelkiln.cache import Cache
 from kernelkiln.errors import BadInput, InfrastructureError
 from kernelkiln.lock import mirrors
+from kernelkiln.lock.metadata import Metadata, by_name
 from kernelkiln.lock.wanted import GLIBC
 from kernelkiln.matrix import Image, toolkits
+from kernelkiln.project import urls
+from kernelkiln.project.needs import Origins
+
+Strategy = Literal["first-index", "unsafe-first-match", "unsafe-best-match"]
 
 _UNREACHABLE = re.compile(r"Failed to fetch|Request failed|error sending request|could not be queried|No space left")
+_NO_WHEEL = re.compile(r"(?:Wheels are required|Wheels are available|only found wheels) for `([\w.-]+)`")
+_PIN = re.compile(r"^([\w.-]+)(?:==([\w.+!-]+)| @ .*)(?:\n\s+# from (\S+))?", re.MULTILINE)
+
+
+class NoSolution(BadInput):
+    def __init__(self, explanation: str) -> None:
+        super().__init__(f"no set of wheels fits. Change the image's entry or the requirements.\n{explanation}")
+        self.without_wheels = set(_NO_WHEEL.findall(explanation))
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A wheel on an index. Not every index tells the size and the hash."""
+    """A file on an index. Not every index tells the size and the hash."""
 
     name: str
     version: str
@@ -35,102 +49,171 @@ class Offer:
     sha256: str | None
 
 
+@dataclass(frozen=True)
+class Question:
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    provided: Collection[str] = ()
+    # The versions to prefer.
+    keep: Mapping[str, str] = field(default_factory=dict)
+    # The names to take as sdists, and what is known of those. A version that is not known counts as needing nothing.
+    from_source: Collection[str] = ()
+    sdists: Sequence[Metadata] = ()
+    # What URLs give.
+    direct: Sequence[Metadata] = ()
+
+
+@dataclass(frozen=True)
+class Pin:
+    version: str
+    # The name of the index that has it.
+    index: str
+
+
 class Index:
-    def __init__(self, image: Image, cache: Cache) -> None:
-        self.image = image
-        self.cache = cache
+    def __init__(self, image: Image, cache: Cache, origins: Origins | None = None) -> None:
+        self.image, self.cache = image, cache
+        self.origins = origins or Origins.of_image(image)
         self.settings = mirrors.pip_settings()
 
-    def resolve(self, requirements: Sequence[str], provided: Sequence[str], keep: dict[str, str]) -> dict[str, str]:
-        """Names and versions, preferring those in `keep`."""
+    def resolve(self, question: Question) -> dict[str, Pin]:
+        """What comes from a URL has an empty version."""
         with self.cache.scratch() as folder:
-            (folder / "provided.txt").write_text("\n".join(provided))
+            stubs = [f"{each.name} @ {each.stub(folder).as_uri()}" for each in question.direct]
+            (folder / "limits.txt").write_text("\n".join([*question.constraints, *stubs]))
+            (folder / "provided.txt").write_text("\n".join(question.provided))
             # uv prefers what its output file already holds.
-            (folder / "pins.txt").write_text("\n".join(_pins(keep)))
-            excludes = ["--excludes", "provided.txt"] if provided else []
-            self._compile(folder, requirements, *excludes, "--no-annotate", "-o", "pins.txt")
-            return dict(re.findall(r"^([\w.-]+)==([\w.+!-]+)", (folder / "pins.txt").read_text(), re.MULTILINE))
+            (folder / "pins.txt").write_text("\n".join(_pins(question.keep)))
+            arguments = ["-c", "limits.txt", "--excludes", "provided.txt", "--no-annotate", "--emit-index-annotation"]
+            self._compile(folder, question, [*arguments, "-o", "pins.txt"])
+            found = _PIN.findall((folder / "pins.txt").read_text())
+        names = {urls.public(url).rstrip("/"): name for name, url in self._named().items()}
+        return {name: Pin(version, names.get(urls.public(url).rstrip("/"), "pypi")) for name, version, url in found}
 
-    def offers(self, versions: dict[str, str]) -> list[Offer]:
+    def offers(
+        self, versions: Mapping[str, str], from_source: Collection[str] = (), strategy: Strategy | None = None
+    ) -> list[Offer]:
+        """Wheels, but for the names in `from_source`."""
         if not versions:
             return []
         with self.cache.scratch() as folder:
-            self._compile(folder, _pins(versions), "--no-deps", "-o", "pylock.toml")
+            question = Question(_pins(versions), from_source=from_source)
+            self._compile(folder, question, ["--no-deps", "-o", "pylock.toml"], strategy)
             packages = tomllib.loads((folder / "pylock.toml").read_text())["packages"]
-            return [self._offer(package, wheel, folder) for package in packages for wheel in package["wheels"]]
+            return [
+                self._offer(package, file, folder)
+                for package in packages
+                for file in ([package["sdist"]] if package["name"] in from_source else package["wheels"])
+            ]
 
     def best(self, offers: Iterable[Offer]) -> Offer:
         """The wheel that pip would take on the oldest system that an image may be."""
+        rank = self._ranks()
+
+        def merit(offer: Offer) -> tuple[Any, ...]:
+            _, _, build, its_tags = parse_wheel_filename(offer.file)
+            return max(rank.get(tag, -len(rank)) for tag in its_tags), build, offer.file
+
+        return max(offers, key=merit)
+
+    def fits(self, wheel: str) -> bool:
+        return not self._ranks().keys().isdisjoint(parse_wheel_filename(wheel)[3])
+
+    def _ranks(self) -> dict[tags.Tag, int]:
         newest = toolkits.release(GLIBC)[1]
         platforms = [f"manylinux_2_{minor}_x86_64" for minor in range(newest, 4, -1)]
         platforms += ["manylinux2014_x86_64", "manylinux2010_x86_64", "manylinux1_x86_64", "linux_x86_64"]
         python = toolkits.release(self.image.python)
         abi = f"cp{python[0]}{python[1]}"
         order = [*tags.cpython_tags(python, [abi], platforms), *tags.compatible_tags(python, abi, platforms)]
-        rank = {tag: -position for position, tag in enumerate(order)}
+        return {tag: -position for position, tag in enumerate(order)}
 
-        def merit(offer: Offer) -> tuple[Any, ...]:
-            _, _, build, its_tags = parse_wheel_filename(offer.file)
-            return max(rank.get(tag, -len(order)) for tag in its_tags), build, offer.file
+    def _named(self) -> dict[str, str]:
+        named = self.origins.indexes | ({"requirements": self.origins.default} if self.origins.default else {})
+        return {name: urls.expanded(url) for name, url in named.items()}
 
-        return max(offers, key=merit)
+    def _extra_indexes(self) -> tuple[list[str], list[str]]:
+        """Those that alone supply the names that they list, and those that give way if no version of theirs fits."""
+        named = list(map(urls.expanded, self.origins.indexes.values()))
+        lenient = [url for url in named if urls.is_torchs_own(url)]
+        return [url for url in named if url not in lenient], [*lenient, *self.settings.extra_indexes]
 
-    def name_of(self, offer: Offer) -> str:
-        """'image' for the index that the image's entry names."""
-        own = self.image.index and urlsplit(self.image.index).netloc == urlsplit(offer.url).netloc
-        return "image" if own or (self.image.index and "+" in offer.version) else "pypi"
+    def unguarded(self, pins: Mapping[str, Pin]) -> Iterator[tuple[str, str]]:
+        """uv has one strategy for all indexes. If it was lenient: each strict index, and a name that it passed over."""
+        strict, lenient = self._extra_indexes()
+        named, passed = self._named(), [name for name, pin in pins.items() if pin.version]
+        for url in strict if lenient else ():
+            passed = [name for name in passed if named.get(pins[name].index) != url]
+            yield from ((url, name) for name in passed)
 
-    def _offer(self, package: dict[str, Any], wheel: dict[str, Any], folder: Path) -> Offer:
-        url = wheel.get("url") or (folder / wheel["path"]).resolve().as_uri()
+    def _offer(self, package: dict[str, Any], file: dict[str, Any], folder: Path) -> Offer:
+        url = file.get("url") or (folder / file["path"]).resolve().as_uri()
         parts = urlsplit(url)
-        # uv keeps credentials out of its output.
-        for index in filter(None, (self.settings.index, *self.settings.extra_indexes, self.image.index)):
-            if urlsplit(mirrors.without_credentials(index))[:2] == parts[:2]:
-                url = parts._replace(netloc=urlsplit(index).netloc).geturl()
-        file = wheel.get("name") or unquote(parts.path.rpartition("/")[2])
-        sha256 = wheel.get("hashes", {}).get("sha256")
-        return Offer(package["name"], package["version"], file, url, wheel.get("size"), sha256)
+        # uv keeps credentials out of its output. One host can have several indexes: the nearest by path decides.
+        places = [self.settings.index, *self.settings.extra_indexes, *self._named().values(), *self._find_links()]
+        same_host = [urlsplit(each) for each in places if each and urlsplit(urls.public(each))[:2] == parts[:2]]
+        if same_host:
+            nearest = max(reversed(same_host), key=lambda each: len(os.path.commonprefix([each.path, parts.path])))
+            url = parts._replace(netloc=nearest.netloc).geturl()
+        name = file.get("name") or unquote(parts.path.rpartition("/")[2])
+        sha256 = file.get("hashes", {}).get("sha256")
+        return Offer(package["name"], package["version"], name, url, file.get("size"), sha256)
 
-    def _compile(self, folder: Path, requirements: Sequence[str], *arguments: str) -> None:
+    def _find_links(self) -> list[str]:
+        links = (*map(urls.expanded, self.origins.find_links), *self.settings.find_links)
+        return [link if "://" in link else Path(link).absolute().as_uri() for link in links]
+
+    def _compile(
+        self, folder: Path, question: Question, arguments: Sequence[str], strategy: Strategy | None = None
+    ) -> None:
         from uv import find_uv_bin
 
-        (folder / "wanted.txt").write_text("\n".join(requirements))
-        command = [find_uv_bin(), "pip", "compile", "wanted.txt", "--quiet", "--no-config", "--no-header"]
-        command += [
-            "--python",
-            sys.executable,
-            "--python-version",
-            self.image.python,
-            "--only-binary",
-            ":all:",
-        ]
+        strict, lenient = self._extra_indexes()
+        (folder / "wanted.txt").write_text("\n".join(question.requirements))
+        (folder / "uv.toml").write_text(_known_metadata(question))
+        command = [find_uv_bin(), "pip", "compile", "wanted.txt", "--quiet", "--config-file=uv.toml", "--no-header"]
+        command += ["--python", sys.executable, "--python-version", self.image.python, "--only-binary", ":all:"]
+        command += [f"--no-binary={name}" for name in question.from_source]
         command += ["--python-platform", f"x86_64-manylinux_{GLIBC.replace('.', '_')}"]
-        command += [
-            "--index-strategy",
-            "unsafe-best-match",
-            "--cache-dir",
-            str(self.cache.area("indexes") / "kiln-uv"),
-        ]
-        command += [
-            f"--find-links={link if '://' in link else os.path.abspath(link)}" for link in self.settings.find_links
-        ]
-        command += ["--no-index"] if self.settings.no_index else []
+        command += ["--index-strategy", strategy or ("unsafe-first-match" if lenient else "first-index")]
+        command += ["--cache-dir", str(self.cache.area("indexes") / "kiln-uv")]
+        command += ["--no-index"] if self.settings.no_index or self.origins.no_index else []
+        command += ["--prerelease=allow"] if self.origins.prereleases else []
         command += ["--cert", self.settings.certificate] if self.settings.certificate else []
-        # Indexes go by the environment, since their URLs can hold passwords.
-        indexes = {
-            "UV_DEFAULT_INDEX": self.settings.index,
-            "UV_INDEX": " ".join(filter(None, (self.image.index, *self.settings.extra_indexes))),
+        # Places go by the environment, since their URLs can hold passwords.
+        places = {
+            "UV_DEFAULT_INDEX": self._named().get("requirements") or self.settings.index,
+            "UV_INDEX": " ".join([*strict, *lenient]),
+            "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in self._find_links()),
         }
-        env = {**os.environ, "NO_COLOR": "1", **{name: url for name, url in indexes.items() if url}}
+        env = {**os.environ, "NO_COLOR": "1", **{name: url for name, url in places.items() if url}}
+        env.pop("UV_NO_CONFIG", None)
         result = subprocess.run([*command, *arguments], cwd=folder, env=env, capture_output=True, text=True)
         if result.returncode == 0:
             return
-        if _UNREACHABLE.search(result.stderr) or "No solution" not in result.stderr:
-            raise InfrastructureError(
-                f"cannot read the package index. Check the network and pip's settings.\n{result.stderr}"
-            )
-        raise BadInput(f"no set of wheels fits. Change the image's entry or the requirements.\n{result.stderr}")
+        said = urls.scrubbed(result.stderr)
+        if "URL dependenc" in said:
+            raise BadInput(f"a package requires another by its URL. Add that requirement to the image's `pip`.\n{said}")
+        if _UNREACHABLE.search(said) or "No solution" not in said:
+            raise InfrastructureError(f"cannot read the package index. Check the network and pip's settings.\n{said}")
+        raise NoSolution(said)
 
 
-def _pins(versions: dict[str, str]) -> list[str]:
+def _pins(versions: Mapping[str, str]) -> list[str]:
     return [f"{name}=={version}" for name, version in versions.items()]
+
+
+def _known_metadata(question: Question) -> str:
+    tables: list[dict[str, Any]] = [{"name": name} for name in question.from_source]
+    tables += [
+        {
+            "name": each.name,
+            "version": each.version,
+            "requires-dist": list(map(by_name, each.requires)),
+            "provides-extra": each.extras,
+        }
+        for each in question.sdists
+        if each.name in question.from_source
+    ]
+    rows = ("\n".join(f"{key} = {json.dumps(value)}" for key, value in table.items()) for table in tables)
+    return "".join(f"[[dependency-metadata]]\n{row}\n" for row in rows)

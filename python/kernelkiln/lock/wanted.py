@@ -1,7 +1,7 @@
 """What an image must hold, as requirements for the two solvers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -41,15 +41,12 @@ class Wanted:
 
 
 def wanted(image: Image, declared: Declared, *, cpu_torch: bool = True) -> Wanted:
-    pip = [*image.pip, *declared.build, *declared.run, "pytest"]
+    pip = [*image.pip, *to_build(image, declared.building), *declared.run, *declared.extras, "pytest"]
     _check_torch_fits(image, pip)
     conda = list(image.conda)
     provided: list[str] = [canonicalize_name(re.split(r"[ =<>!~]", spec)[0]) for spec in image.conda if not image.base]
     if image.base:
-        # Build back ends would fetch these themselves, but builds have no network.
         pip.append("ninja")
-        if any("scikit-build" in requirement for requirement in declared.build):
-            pip.append("cmake")
     else:
         conda += _toolchain(image)
     if image.torch_source == "base":
@@ -65,6 +62,16 @@ def wanted(image: Image, declared: Declared, *, cpu_torch: bool = True) -> Wante
         triton = image.torch and toolkits.TRITON_OF_TORCH.get(toolkits.release(image.torch))
         pip.append(f"triton=={triton}.*" if triton else "triton")
     return Wanted(tuple(conda), tuple(pip), tuple(provided))
+
+
+def to_build(image: Image, requirements: Sequence[str]) -> list[str]:
+    _check_torch_fits(image, requirements)
+    # Build back ends would fetch cmake and ninja themselves, but builds have no network.
+    lacks_cmake = image.base and any("scikit-build" in requirement for requirement in requirements)
+    # setuptools builds wheels by itself from 70.1.
+    limits = [each.specifier for each in applying(requirements, image.python) if each.name == "setuptools"]
+    lacks_wheel = any(not limit.contains("70.1") and not limit.contains("999") for limit in limits)
+    return [*requirements, *(["cmake"] if lacks_cmake else []), *(["wheel"] if lacks_wheel else [])]
 
 
 def _toolchain(image: Image) -> list[str]:
@@ -91,5 +98,7 @@ def _check_torch_fits(image: Image, requirements: Iterable[str]) -> None:
             continue
         if not image.torch and not image.base:
             raise BadInput(f"'{requirement}' is required, and the image names no torch. Add `torch: VERSION`.")
+        if image.torch and requirement.url:
+            raise BadInput("a requirement gives torch a URL, and the image names its torch. Remove one of them.")
         if image.torch and not requirement.specifier.contains(image.torch, prereleases=True):
             raise BadInput(f"'{requirement}' is required, and the image has torch {image.torch}. Change one of them.")

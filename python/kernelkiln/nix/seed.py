@@ -37,7 +37,7 @@ def into_store(matrix: Matrix, image: LockedImage, store: Store, cache: Cache, p
     packages = {fixed: files[fixed] for fixed in lacking if fixed != first}
     needed = download.bytes_to_fetch(list(packages.values()), cache)
     require_room({cache.area("downloads"): needed}, f"image '{image.name}'")
-    download.fetch(list(packages.values()), image.spec, cache, progress)
+    download.fetch_for(image, list(packages.values()), cache, progress)
     if first in lacking:
         with _checked_bootstrap(matrix, image, cache, progress) as folder:
             store.add(first, folder)

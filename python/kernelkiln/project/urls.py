@@ -1,0 +1,40 @@
+"""The URLs of indexes and of direct requirements, with and without their secrets."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from kernelkiln.errors import BadInput
+
+SCHEMES = ("https", "http", "file", "git+https", "git+http", "git+ssh", "git+git", "git+file", "git")
+
+
+def public(url: str) -> str:
+    """What a lock or a message may hold: no password, token or query. ssh's user name is no secret."""
+    scheme, _, rest = url.partition("://")
+    rest, mark, fragment = rest.partition("#")
+    authority, slash, path = rest.partition("/")
+    user, _, host = authority.rpartition("@")
+    kept = f"{user.partition(':')[0]}@" if user and scheme.endswith("ssh") else ""
+    return f"{scheme}://{kept}{host}{slash}{path.partition('?')[0]}{mark}{fragment}" if rest else url
+
+
+def expanded(url: str) -> str:
+    """With each ${NAME} replaced, as pip does in a requirements file."""
+
+    def value(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise BadInput(f"{public(url)} needs the variable {found[1]}, which is not set. Set it.")
+        return os.environ[found[1]]
+
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", value, url)
+
+
+def scrubbed(text: str) -> str:
+    """Another program's message, with no credentials in its URLs."""
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+
+
+def is_torchs_own(index: str) -> bool:
+    """PyTorch's indexes, and mirrors of them, also hold old copies of common packages."""
+    return bool(re.search(r"/whl(/nightly|/test)?(/(cpu|xpu|cu\d+|rocm[\d.]+))?/*$", urlsplit(public(index)).path))

@@ -1,0 +1,96 @@
+"""Builds the wheels of a lock's sources, in the lock's own toolchain and with no network."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Iterator, Sequence
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from kernelkiln.build.wheel import Order, build
+from kernelkiln.cache import Cache
+from kernelkiln.errors import BadInput, Failure
+from kernelkiln.lock import download
+from kernelkiln.lock.model import Lock, LockedImage, Package, Wheel
+from kernelkiln.progress import Progress
+from kernelkiln.runtime import RuntimeName
+from kernelkiln.sources import unpack, variables
+from kernelkiln.sources.workshop import Workshop
+
+
+@contextlib.contextmanager
+def with_wheels(
+    image: LockedImage, runtime: RuntimeName | None, cache: Cache, progress: Progress, *, again: bool = False
+) -> Iterator[LockedImage]:
+    """The image, ready to be made. `again` trusts nothing that was built before."""
+    with Workshop(image, runtime, cache, progress) as workshop:
+        built = []
+        for source in image.lock.sources:
+            wheel = source.wheel
+            if again or not wheel or not download.has(cache, source.built_as(wheel)):
+                wheel = _build(source, image.lock.packages, workshop, compiler_cache=not again)
+            built.append(source.built_as(wheel))
+        yield dataclasses.replace(image, built=tuple(built))
+
+
+def pinned(packages: Sequence[Package], old: Lock | None, workshop: Workshop) -> list[Package]:
+    """Each source with the hash of its wheel, if two builds agree."""
+    done = list(packages)
+    for source in sorted((each for each in packages if each.is_source), key=lambda each: len(each.depends)):
+        wheel = _known_wheel(source, done, old, workshop)
+        if not wheel and not workshop.lacks_base and not workshop.place(_scaffold(source, done)).facts.caveats:
+            first, second = (_build(source, done, workshop, compiler_cache=True) for _ in range(2))
+            wheel = first if first == second else None
+        if not wheel:
+            workshop.progress.note(
+                f"warning: {source.name} is not shown to build to the same bytes twice, so receipts will say that the "
+                "image is not reproducible"
+            )
+        done[done.index(source)] = source.model_copy(update={"wheel": wheel})
+    return done
+
+
+def _known_wheel(source: Package, packages: Sequence[Package], old: Lock | None, workshop: Workshop) -> Wheel | None:
+    """The old lock's, if the same source is built in the same way."""
+    for before in old.sources if old and old.variables == workshop.image.lock.variables else ():
+        assert old
+        same = before.model_copy(update={"wheel": None}) == source.model_copy(update={"wheel": None})
+        if same and _scaffold(before, old.packages) == _scaffold(source, packages):
+            return before.wheel
+    return None
+
+
+def _scaffold(source: Package, packages: Sequence[Package]) -> list[Package]:
+    return [package for package in packages if not package.is_source or package.name in source.depends]
+
+
+def _build(source: Package, packages: Sequence[Package], workshop: Workshop, *, compiler_cache: bool) -> Wheel:
+    cache, progress = workshop.cache, workshop.progress
+    download.fetch_for(workshop.image, [source], cache, progress)
+    place = workshop.place(_scaffold(source, packages))
+    progress.note(f"building {source.name} {source.version} from source")
+    with cache.scratch() as folder:
+        files = unpack.files_of(source, download.path_of(cache, source), folder / "source")
+        env = variables.of_source(files.root, workshop.image.lock.variables)
+        archs = len((env.get("TORCH_CUDA_ARCH_LIST") or env.get("PYTORCH_ROCM_ARCH", "")).replace(";", " ").split())
+        # A cache of its own, so that each build is a real one and leaves no tree behind.
+        own = Cache(folder / "cache")
+        if compiler_cache:
+            (own.area(".") / "ccache").symlink_to(cache.area("ccache"))
+        try:
+            built = build(Order(source.name, files, env, archs), place, own, progress, folder)
+        except Failure as error:
+            log = cache.area("audits") / source.sha256[:16] / "build.log"
+            log.parent.mkdir(exist_ok=True)
+            shutil.copyfile(folder / "build.log", log)
+            excerpt = "\n".join(line for line in str(error).splitlines() if line.startswith(" "))
+            raise Failure(
+                f"{source.name} {source.version} has no wheel, and does not build:\n{excerpt}\nIt is built in the "
+                "image, with no network. Add what it imports to the image's `pip`, its tools to `conda`, or its "
+                f"variables to `pip-env`. The whole log is {log}"
+            ) from error
+        name, version, _, _ = parse_wheel_filename(built.file)
+        if (name, version.public) != (source.name, Version(source.version).public):
+            raise BadInput(f"{source.name} {source.version} builds to {built.file}. Require a version that does not.")
+        return download.keep(folder / built.file, cache)
