@@ -12,6 +12,8 @@ ArchOnly = Mapping[str, Sequence[Arch]]
 # What +PTX and `f` promise beyond the GPU that they name.
 _FUTURE_GPU, _LAST_MINOR = CudaArch(99, 9), 9
 _SHOWN = 10
+# torch's headers put this in any extension that calls gpu_kernel. Its widest form is empty where torch never picks it.
+_TORCH_LOOP = "at::native::vectorized_elementwise_kernel"
 
 
 class Lookup:
@@ -33,7 +35,11 @@ class Lookup:
 
 def _may_be_empty(kernel: Kernel) -> bool:
     # A library launches only those of its kernels that suit the GPU.
-    return kernel.library or kernel.empty == kernel.arch
+    return _is_borrowed(kernel) or kernel.empty == kernel.arch
+
+
+def _is_borrowed(kernel: Kernel) -> bool:
+    return kernel.library or kernel.family == _TORCH_LOOP
 
 
 def problems(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) -> Iterator[str]:
@@ -68,7 +74,7 @@ def warnings(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) -
         if not any(matches(pattern, each.kernel) for each in held):
             yield f"`arch-only` has '{pattern}', which matches no kernel. `kiln audit WHEEL` lists their names."
     required = _required(held, archs, arch_only)
-    own = (each.kernel for each in held if not each.kernel.library and required[each.kernel.symbol])
+    own = (each.kernel for each in held if not _is_borrowed(each.kernel) and required[each.kernel.symbol])
     hollow = [kernel for kernel in own if kernel.empty == kernel.arch]
     if families := sorted({kernel.family for kernel in hollow}):
         named = ", ".join(families[:_SHOWN]) + (f" and {len(families) - _SHOWN} more" if families[_SHOWN:] else "")

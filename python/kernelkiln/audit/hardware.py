@@ -10,6 +10,9 @@ from kernelkiln.audit.gaps import Lookup
 from kernelkiln.matrix.toolkits import ROCM_SINCE, Release, text
 from kernelkiln.runner.arch import AmdArch, Arch, CudaArch
 
+# From best to worst. Libraries with kernels for several generations are seldom better than the second.
+Runs = Literal["all", "all but empty", "some", "none"]
+
 # Examples of each compute capability, and the first CUDA release that knew it.
 _NVIDIA: dict[Release, tuple[str, Release]] = {
     (5, 2): ("M40, GTX 980", (6, 5)),
@@ -51,9 +54,12 @@ class Fit:
 
     arch: str
     examples: str
-    runs: Literal["all", "some", "none"]
-    # The numbers of kernels that work there, and of those among them that the driver must compile from PTX.
-    kernels: int
+    runs: Runs
+    # The numbers of kernels that work there, that are stubs there and not elsewhere, and that have no code for it.
+    working: int
+    empty: int
+    missing: int
+    # Of those that work, how many the driver must compile from PTX.
     from_ptx: int
     # The oldest CUDA or ROCm release whose driver will do, and for NVIDIA that driver's number.
     release: str | None
@@ -65,7 +71,10 @@ def fits(contents: Contents) -> list[Fit]:
     for gpu, examples, first in _candidates(contents):
         amd = isinstance(gpu, AmdArch)
         held = [each for each in contents.held if each.kernel.arch[0].startswith("gfx") == amd]
-        codes = [code for each in held if (code := lookup.code_for(each, gpu))]
+        found = [(each.kernel, lookup.code_for(each, gpu)) for each in held]
+        codes = [code for _, code in found if code]
+        empty = sum(not code and bool(kernel.code_for(gpu)) for kernel, code in found)
+        missing = len(held) - len(codes) - empty
         needs = [first, *_linked(contents, "amdhip64" if amd else "cudart")]
         needs += [contents.needs_cuda[code] for code in set(codes) if code in contents.needs_cuda]
         release = max(needs) if codes and max(needs) > (0, 0) else None
@@ -73,8 +82,10 @@ def fits(contents: Contents) -> list[Fit]:
             Fit(
                 arch=str(gpu),
                 examples=examples,
-                runs="all" if len(codes) == len(held) else "some" if codes else "none",
-                kernels=len(codes),
+                runs="none" if not codes else "some" if missing else "all but empty" if empty else "all",
+                working=len(codes),
+                empty=empty,
+                missing=missing,
                 from_ptx=sum(code.endswith("+PTX") for code in codes),
                 release=release and f"{'ROCm' if amd else 'CUDA'} {text(release)}",
                 driver=_DRIVERS.get(release) if release and not amd else None,

@@ -16,6 +16,7 @@ _CURE = "It may die of an illegal instruction on another processor. Name a level
 
 def tuning(elf: Elf) -> str | None:
     """A warning, to follow the binary's name."""
+    is_named = False
     for name in _RECORDS:
         if name in elf.named and not elf.named[name].flags & _COMPRESSED:
             before = b""
@@ -23,8 +24,9 @@ def tuning(elf: Elf) -> str | None:
                 if found := _NATIVE.search(before + chunk):
                     machine = f" ({found[1].decode()})" if found[1] else ""
                     return f"has host code tuned to the build machine{machine} by -march=native. {_CURE}."
+                is_named = is_named or b"-march=" in chunk
                 before = chunk[-8192:]
-    if elf.machine == X86_64 and _is_all_avx(elf):
+    if not is_named and elf.machine == X86_64 and _is_all_avx(elf):
         return f"seems to use AVX throughout its host code, as -march=native makes it. {_CURE}, unless you meant this."
     return None
 

@@ -31,8 +31,8 @@ class Survey:
 
     @property
     def oldest(self) -> Fit | None:
-        """Of the GPUs that run the most, the one that needs the oldest driver."""
-        best = [gpu for gpu in self.gpus if gpu.runs == "all"] or self.gpus
+        """Of the GPUs that lack no kernel, if there are any, the one that needs the oldest driver."""
+        best = [gpu for gpu in self.gpus if gpu.working and not gpu.missing] or self.gpus
         return min((gpu for gpu in best if gpu.release), key=_release_order, default=None)
 
     def families(self) -> dict[str, list[Held]]:

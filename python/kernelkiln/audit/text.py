@@ -10,6 +10,12 @@ from kernelkiln.audit.survey import Survey
 
 # A longer list is of use only with its templates grouped.
 _MOST_KERNELS = 100
+_TITLES = {
+    "all": "Can run it",
+    "all but empty": "Can run it, with some kernels compiled out",
+    "some": "Can run only some kernels",
+    "none": "Cannot run it",
+}
 _FIGURES = ("registers", "spills", "stack", "shared")
 
 
@@ -30,7 +36,7 @@ def _lines(survey: Survey, every_kernel: bool) -> Iterator[str]:
         for row in (("GPU", "", "Oldest driver", "Runs"), *map(_gpu_row, survey.gpus)):
             yield "{:<9}{:<24}{:<17}{}".format(*row)
         yield ""
-        for runs, title in (("all", "Can run it"), ("some", "Can run some kernels"), ("none", "Cannot run it")):
+        for runs, title in _TITLES.items():
             if archs := [gpu.arch for gpu in survey.gpus if gpu.runs == runs]:
                 yield f"{title}: {', '.join(archs)}"
         if survey.oldest:
@@ -64,16 +70,21 @@ def _figures(held: Sequence[Held], code: str) -> str:
             words.append(f"{name} {min(values)}" + (f"-{max(values)}" if max(values) > min(values) else ""))
     if working and not words:
         words.append("compiled by the driver" if code.endswith("+PTX") else "no figures")
-    for number, state in ((len(present) - len(working), "empty"), (len(held) - len(present), "missing")):
+    missing = sum(code in each.kernel.absent for each in held)
+    for number, state in ((len(present) - len(working), "empty"), (missing, "missing")):
         if number:
             words.append(state if number == len(held) else f"{number} {state}")
+    if elsewhere := len(held) - len(present) - missing:
+        words.append(f"{elsewhere} not compiled for it")
     return ", ".join(words)
 
 
 def _gpu_row(gpu: Fit) -> tuple[str, ...]:
-    runs = {"all": "yes", "some": f"only {_count(gpu.kernels, 'kernel')}", "none": "no"}[gpu.runs]
-    ptx = "" if not gpu.from_ptx else ", from PTX" if gpu.from_ptx == gpu.kernels else f", {gpu.from_ptx} from PTX"
-    return gpu.arch, gpu.examples, _driver(gpu), runs + ptx
+    if not gpu.working:
+        return gpu.arch, gpu.examples, "", "no"
+    counts = ((gpu.missing, "missing"), (gpu.empty, "empty"), (gpu.from_ptx, "from PTX"))
+    words = ["partly" if gpu.missing else "yes", *(f"{number} {state}" for number, state in counts if number)]
+    return gpu.arch, gpu.examples, _driver(gpu), ", ".join(words)
 
 
 def _driver(gpu: Fit) -> str:
