@@ -145,7 +145,12 @@ def test_the_arch_variable_means_arch(load):
         ("[tests]", "[../tests]", 12, "not inside the matrix's folder"),
         ("[tests]", "[tests], allowed-skips: ['*gpu']", 12, "not a regular expression"),
         ("[tests]", "[tests], min-passed: 0", 12, "greater than or equal to 1"),
-        ("    image", "\timage", 6, "not valid YAML"),
+        ("    image", "\timage", 6, "Indent with spaces"),
+        ("image: cuda", "image:\u00a0cuda", 7, "no-break"),
+        ("image: cuda", "image: cu\x07da", 6, "not valid YAML"),
+        ("image: cuda", "image: {python}-cuda", 6, "Put quotes around"),
+        ("image: cuda", "axes: {image: *}", 6, "Put quotes around"),
+        ("version: 1", "```yaml", 1, "Markdown fence"),
         ("12.8", "12.9, torch-cuda: 12.6", 3, "built for CUDA 12.8, not 12.6"),
         ("12.8", "13.0, torch-cuda: 12.8", 3, "the same major version"),
         ("[9.0a]", "\n    - 9.0a\n    - Ampere 8.0\n    - 10.3\n    - 8.9", 10, "cannot compile for 10.3"),
@@ -263,9 +268,13 @@ def test_endless_documents_are_refused(load, text):
         load("version: 1", f"version: 1\n{text}")
 
 
-def test_a_huge_file_and_a_flood_of_errors_are_cut_short(load):
+def test_too_much_is_cut_short(load):
     with pytest.raises(BadInput, match="larger than 4,000,000 bytes"):
         load("version: 1", "#" * 4_000_000)
+    with pytest.raises(BadInput, match="more than 1,000 architectures"):
+        load("[9.0a]", "9.0a " * 1001)
+    with pytest.raises(BadInput, match="more than 10,000 suites"):
+        load("suites:\n  s", "suites:\n" + "".join(f"  s{number}:\n" for number in range(10_000)) + "  s")
     with pytest.raises(BadInput, match="stopped after 100 errors"):
         load("[s]", str([f"s{number}" for number in range(500)]))
 

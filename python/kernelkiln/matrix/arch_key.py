@@ -4,11 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from kernelkiln.errors import BadInput
 from kernelkiln.matrix import placeholders
 from kernelkiln.matrix.document import Document, Location, Problem
 from kernelkiln.matrix.tree import Node, lift, lower
 from kernelkiln.matrix.variables import ARCH_VARIABLES
 from kernelkiln.runner import arch
+
+MAX_ARCHS = 1000
 
 
 def with_arch_words(document: Document, where: Location, data: dict[str, Any]) -> dict[str, Any]:
@@ -42,11 +45,12 @@ def _words(document: Document, where: Location, data: Any) -> Node:
     words: list[Node] = []
     for item in listed.items:
         if isinstance(item.value, str):
-            own = arch.split(item.value)
-            document.spend(len(own), item.line)
-            words += [Node(word, item.line) for word in own]
+            words += [Node(word, item.line) for word in arch.split(item.value)[: MAX_ARCHS + 1]]
         else:
             words.append(item)
+        if len(words) > MAX_ARCHS:
+            raise BadInput(document.describe(Problem(where, f"more than {MAX_ARCHS:,} architectures. List fewer.")))
+    document.spend(max(0, len(words) - len(listed.items)), listed.line)
     compiled = {_code(word.text) for word in words} - {None}
     return Node([_as_ptx(word, compiled) for word in words], listed.line)
 

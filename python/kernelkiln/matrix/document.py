@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,13 @@ MAX_BYTES = 4_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 500_000
 MAX_ERRORS = 100
+
+_CURES = {
+    r"^ *\t": "Indent with spaces, not tabs.",
+    r"[\u00a0\u202f\u3000]": "Replace the no-break or wide space, here or on the line before, with a plain one.",
+    r"^```": "Remove the Markdown fence.",
+    r"\{[\w.-]+(:[^\w{}]+)?\}|[ \[]\*(?![\w-]+([\s,\]}]|$))": "Put quotes around text with {NAME} or *.",
+}
 
 Location = tuple[str | int, ...]
 
@@ -82,19 +90,27 @@ def read(path: Path) -> Document:
     text = _decode(path)
     document = Document(path)
     try:
-        _check_depth(path, text)
+        _check_size(path, text)
         root = yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        line = mark.line + 1 if mark else 1
+        # A character that YAML forbids has no mark.
+        line = (
+            mark.line + 1 if mark else text.count("\n", 0, max(0, text.find(chr(getattr(error, "character", 0))))) + 1
+        )
         cause = " ".join(filter(None, (getattr(error, key, None) for key in ("context", "problem", "reason"))))
-        raise BadInput(
-            f"{path}:{line}: error: not valid YAML: {cause}. Check the quotes and the indentation (no tabs)."
-        ) from error
+        raise BadInput(f"{path}:{line}: error: not valid YAML: {cause}. {_cure(text, line)}") from error
     if root is not None:
         _measure(document, root, 0, {})
         document.data = _Flattener(document).value(root, ())
     return document
+
+
+def _cure(text: str, line: int) -> str:
+    """The parser often notices a mistake one line late."""
+    near = "\n".join(text.split("\n")[max(0, line - 2) : line])
+    found = (cure for pattern, cure in _CURES.items() if re.search(pattern, near, re.MULTILINE))
+    return next(found, "Check the quotes and the indentation.")
 
 
 def _decode(path: Path) -> str:
@@ -112,14 +128,16 @@ def _decode(path: Path) -> str:
         raise BadInput(f"{path}:{line}: error: the text is not UTF-8 or UTF-16. Save it as UTF-8.") from error
 
 
-def _check_depth(path: Path, text: str) -> None:
-    # The composer recurses, so deep nesting must be refused before it runs.
-    depth = 0
+def _check_size(path: Path, text: str) -> None:
+    # The composer recurses and keeps every node, so too much must be refused before it runs.
+    depth = values = 0
     for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
+        values += isinstance(event, yaml.NodeEvent)
+        if depth > MAX_DEPTH or values > MAX_VALUES:
             line = event.start_mark.line + 1 if event.start_mark else 1
-            raise BadInput(f"{path}:{line}: error: nested more than {MAX_DEPTH} deep. Flatten it.")
+            excess = f"nested more than {MAX_DEPTH} deep" if depth > MAX_DEPTH else f"more than {MAX_VALUES:,} values"
+            raise BadInput(f"{path}:{line}: error: {excess}. Flatten it, or split the file.")
 
 
 def _measure(document: Document, node: yaml.Node, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NoReturn
 
 from kernelkiln.errors import BadInput, suggest
 from kernelkiln.matrix import axes
@@ -41,6 +42,8 @@ class _Section:
         self.name = name
         self.images = images
         self.keys = keys_of(SECTIONS[name])
+        if len(document.data[name]) > MAX_ENTRIES:
+            self._refuse(document.lines[(name,)])
         self.written = {key: lift(document, (name, key), data) for key, data in document.data[name].items()}
         self.plain: dict[str, Node] = {}
         self.broken: set[str] = set()
@@ -105,8 +108,11 @@ class _Section:
     def _count(self, more: int, node: Node) -> None:
         self.total += more
         if self.total > MAX_ENTRIES:
-            message = f"more than {MAX_ENTRIES:,} {self.name}, counted before `exclude`. Split the file."
-            raise BadInput(self.document.describe(Problem((self.name,), message, line=node.line)))
+            self._refuse(node.line)
+
+    def _refuse(self, line: int) -> NoReturn:
+        message = f"more than {MAX_ENTRIES:,} {self.name}, counted before `exclude`. Split the file."
+        raise BadInput(self.document.describe(Problem((self.name,), message, line=line)))
 
     def _add(self, written_as: str, made: list[tuple[str, Node]]) -> None:
         for name, entry in made:

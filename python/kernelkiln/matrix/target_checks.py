@@ -47,11 +47,11 @@ def _machine_code(where: Location, target: Target) -> Iterator[Problem]:
             yield Problem((*where, key), "this is about machine code, and a `jit` target has none. Remove one.")
         return
     codes = {arch.code for arch in target.arch}
-    named = [(("instructions",), arch) for arch in target.instructions]
+    named: list[tuple[Location, Arch]] = [(("instructions",), arch) for arch in target.instructions]
     named += [(("arch-only", pattern), arch) for pattern, archs in target.arch_only.items() for arch in archs]
-    for key, arch in named:
+    for place, arch in named:
         if arch.code not in codes:
-            yield Problem((*where, *key), f"{arch} is not in `arch`. {suggest(arch.code, codes)}")
+            yield Problem((*where, *place), f"{arch} is not in `arch`. {suggest(arch.code, codes)}")
     for pattern in (pattern for pattern, archs in target.arch_only.items() if not archs):
         yield Problem((*where, "arch-only", pattern), "this names no architecture. List those that have these kernels.")
 
