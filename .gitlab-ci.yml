@@ -93,10 +93,24 @@ check cuda-blackwell:
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
     - if: $CI_PIPELINE_SOURCE == "web"
+check cuda-multi:
+  extends: .check
+  variables:
+    TARGET: cuda-multi
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
 check rocm:
   extends: .check
   variables:
     TARGET: rocm
+check rocm-multi:
+  extends: .check
+  variables:
+    TARGET: rocm-multi
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
 check rocm-lite:
   extends: .check
   variables:
@@ -187,14 +201,40 @@ test cuda-blackwell:
       when: never
     - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
     - if: $CI_PIPELINE_SOURCE == "web"
+test cuda-multi:
+  extends: .gpu
+  needs: [check cuda-multi]
+  tags: [nvidia]
+  resource_group: gpu-0
+  variables:
+    COMMAND: test
+    TARGET: cuda-multi
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
 test rocm:
   extends: .gpu
   needs: [check rocm]
   tags: [amd]
-  resource_group: gpu-0
+  resource_group: gpu-1
   variables:
     COMMAND: test
     TARGET: rocm
+  rules:
+    - if: $KILN_GPU == "off"
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $KILN_TIER == "weekly"
+    - if: $CI_PIPELINE_SOURCE == "web"
+test rocm-multi:
+  extends: .gpu
+  needs: [check rocm-multi]
+  tags: [amd]
+  resource_group: gpu-0
+  variables:
+    COMMAND: test
+    TARGET: rocm-multi
   rules:
     - if: $KILN_GPU == "off"
       when: never

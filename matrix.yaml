@@ -33,10 +33,10 @@ images:
 targets:
   cpu:
     image: cpu
-    suites: [dispatch, reference, triton]
+    suites: [dispatch, reference, triton, gloo]
   cuda:
     image: cuda12.8
-    arch: ["8.0", "8.6", "8.9", "9.0+PTX"]
+    arch: &nvidia ["8.0", "8.6", "8.9", "9.0+PTX"]
     gpu: {count: 1}
     suites: [dispatch, reference, triton, ops]
     tiers: [label, nightly, manual]
@@ -75,6 +75,12 @@ targets:
     gpu: {count: 1}
     runner: [nvidia-10.0]
     suites: [dispatch, reference, triton, ops]
+  cuda-multi:
+    <<: *weekly
+    image: cuda12.8
+    arch: *nvidia
+    gpu: {count: 2}
+    suites: [dispatch, reference, triton, multi]
   rocm:
     image: rocm7.2
     arch: &amd [gfx90a, gfx942, gfx950, gfx1100]
@@ -82,6 +88,13 @@ targets:
     without-gpu: rocm-lite
     suites: [dispatch, reference, triton, ops]
     tiers: [weekly, manual]
+  rocm-multi:
+    <<: *weekly
+    image: rocm7.2
+    arch: *amd
+    gpu: {count: 2}
+    without-gpu: rocm-lite
+    suites: [dispatch, reference, triton, multi]
   rocm-lite:
     image: rocm-lite
     arch: *amd
@@ -110,6 +123,19 @@ suites:
     files: *support
     gpu: true
     min-passed: 40
+  gloo: &two-ranks
+    paths: [tests/kernels/multi]
+    files: *support
+    launcher: torchrun
+    ranks: 2
+    env: {MULTI_DEVICE: cpu}
+    timeout: 600
+    min-passed: 11
+  multi:
+    <<: *two-ranks
+    gpu: true
+    env: {MULTI_DEVICE: cuda}
+    min-passed: 17
 
 benchmarks:
   logp: {script: benchmarks/kernels/bench_logp.py, files: &harness [benchmarks/kernels]}

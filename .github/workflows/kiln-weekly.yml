@@ -10,7 +10,7 @@ jobs:
       contents: read
     uses: ./.github/workflows/kiln-check.yml # zizmor: ignore[self-repository]
     with:
-      targets: '["cuda-nvidia", "cuda-oldest", "cuda13", "cuda-blackwell", "rocm"]'
+      targets: '["cuda-nvidia", "cuda-oldest", "cuda13", "cuda-blackwell", "cuda-multi", "rocm", "rocm-multi"]'
   gpu:
     needs: check
     if: ${{ !cancelled() && vars.KILN_GPU != 'off' }}
@@ -25,5 +25,7 @@ jobs:
           {"target": "cuda-oldest", "runner": ["self-hosted", "nvidia"]},
           {"target": "cuda13", "runner": ["self-hosted", "nvidia-9.0"]},
           {"target": "cuda-blackwell", "runner": ["self-hosted", "nvidia-10.0"]},
-          {"target": "rocm", "runner": ["self-hosted", "amd"]}
+          {"target": "cuda-multi", "runner": ["self-hosted", "nvidia"]},
+          {"target": "rocm", "runner": ["self-hosted", "amd"]},
+          {"target": "rocm-multi", "runner": ["self-hosted", "amd"]}
         ]
