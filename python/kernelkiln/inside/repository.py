@@ -28,9 +28,11 @@ def make(source: Path) -> None:
     text = os.environ.pop(HISTORY_VARIABLE, None) or (file.read_text() if file.is_file() else None)
     if not text:
         return
-    if not shutil.which("git"):
-        sys.exit("kiln: error: the build asks git, and there is no git here. Add it to the image's `conda`.")
     history = json.loads(text)
+    if not shutil.which("git"):
+        if history["commit"]:
+            sys.exit("kiln: error: the build asks git, and there is no git here. Add it to the image's `conda`.")
+        return
     # A project in a folder of its repository looks for it one folder up.
     top = source.parent if history["nested"] else source
     os.environ["GIT_CEILING_DIRECTORIES"] = str(top.parent)
