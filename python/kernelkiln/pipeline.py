@@ -216,7 +216,14 @@ class TargetRun:
         else:
             # Only figures need the commit, which is not an input.
             receipt = receipt.but(commit=None)
-        bundles.write(path, plans.make(self.matrix, self.image, receipt, found), wheel, tests)
+        plan, dependencies = plans.make(self.matrix, self.image, receipt, found), []
+        if self.request.with_deps:
+            from kernelkiln.bundle import carried
+
+            dependencies = carried.wheels(
+                self.image, plan.requirements, self.request.runtime, self.cache, self.progress
+            )
+        bundles.write(path, plan, wheel, tests, dependencies)
 
     def _test_given_bundle(self, place: Place, bundle: Path) -> None:
         built = Receipt.model_validate(bundles.read_plan(bundle).receipt)

@@ -28,12 +28,12 @@ _MACHINE_LACKS = re.compile(r"version `[^']+' not found|cannot open shared objec
 def check_requirements(plan: Plan, where: Where) -> None:
     problems = [
         *filter(None, [fit.wrong_platform(plan.receipt["wheel"]["file"])]),
-        *fit.unmet(plan.requirements),
+        *fit.unmet(plan.requirements, plan.carried),
     ]
     if problems and where == "locked":
         raise Stop(
             "failed",
-            f"the image lacks what the wheel needs: {'; '.join(problems)}. Add it to the image's `pip`.",
+            f"the image lacks what the wheel needs: {'; '.join(problems)}. Run `kiln lock`, or add it to the image's `pip`.",
         )
     if problems:
         raise Stop("incomplete", f"this machine cannot load the wheel: {'; '.join(problems)}")
