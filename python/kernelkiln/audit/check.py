@@ -13,8 +13,16 @@ from kernelkiln.matrix import Target
 from kernelkiln.runtime import Place
 
 _JIT_NOTE = "the audit of machine code does not apply: the target has `jit: true`"
+_NATIVE_CAVEAT = "-march=native makes the wheel depend on the processor that built it"
 # All the code that decides an audit.
-_SOURCES = ("audit/*.py", "inside/disassemble.py", "runner/arch.py", "runner/kernel_code.py", "runner/wheel.py")
+_SOURCES = (
+    "audit/*.py",
+    "inside/disassemble.py",
+    "runner/arch.py",
+    "runner/kernel_code.py",
+    "runner/wheel.py",
+    "runner/launch_triton.py",
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,8 @@ class Audit:
     # Code that the wheel holds and `arch` does not declare.
     undeclared: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Why another machine would build other bytes.
+    caveats: list[str] = field(default_factory=list)
     # Whether the rules on machine code were left out.
     jit: bool = False
     triton_kernels: list[str] = field(default_factory=list)
@@ -74,7 +84,7 @@ def _examine(
     cache: Cache,
     code_key: str,
 ) -> Audit:
-    from kernelkiln.audit import contents, gaps, rules, triton_kernels
+    from kernelkiln.audit import contents, gaps, host_code, rules, triton_kernels
     from kernelkiln.audit.elf import Damaged
     from kernelkiln.audit.instructions import Search
 
@@ -106,6 +116,7 @@ def _examine(
         kernel_list=[each.kernel for each in found.held],
         undeclared=undeclared,
         warnings=warnings,
+        caveats=[_NATIVE_CAVEAT] if any(host_code.TUNED in warning for warning in found.warnings) else [],
         jit=target.jit,
         triton_kernels=triton_kernels.in_wheel(wheel),
     )

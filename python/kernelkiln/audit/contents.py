@@ -24,6 +24,7 @@ from kernelkiln.runner import wheel as wheels
 # All that zipfile raises for bad bytes, apart from OSError.
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, RuntimeError, ValueError)
 _MAX_METADATA = 2**24
+_DEFLATE_BEST_RATIO = 1032
 
 # One source file's code: the binary that holds it, and where.
 Unit = tuple[str, int]
@@ -36,8 +37,8 @@ class Held:
     units: frozenset[Unit]
 
     @property
-    def binaries(self) -> set[str]:
-        return {binary for binary, _ in self.units}
+    def binaries(self) -> frozenset[str]:
+        return frozenset(binary for binary, _ in self.units)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def read(wheel: Path, scratch: Path, on_code: Callable[[CodeObject], None] = lam
             with _unzipping(f"{member.filename} does not unpack"), archive.open(member) as stream:
                 is_binary = stream.read(len(elf.MAGIC)) == elf.MAGIC
             if is_binary:
-                require_room({scratch: member.file_size}, f"unpacking {member.filename}")
+                size = min(member.file_size, _DEFLATE_BEST_RATIO * wheel.stat().st_size)
+                require_room({scratch: size}, f"unpacking {member.filename}")
                 with tempfile.TemporaryFile(dir=scratch) as copy:
                     _extract(archive, member, copy)
                     tally.add(member.filename, Span(copy, 0, copy.tell()))

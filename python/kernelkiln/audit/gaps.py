@@ -20,17 +20,20 @@ class Lookup:
     """Finds a kernel's code, or its twin's: a wheel may hold a library for each architecture, and load one."""
 
     def __init__(self, held: Sequence[Held]) -> None:
-        self.namesakes: dict[str, list[Held]] = defaultdict(list)
+        # By name, one of each kind: a header can put the same static kernel in thousands of files.
+        self.namesakes: dict[str, dict[object, Held]] = defaultdict(dict)
         for each in held:
-            self.namesakes[each.kernel.name].append(each)
+            kernel = each.kernel
+            self.namesakes[kernel.name][each.binaries, *map(tuple, (kernel.arch, kernel.empty, kernel.absent))] = each
 
     def code_for(self, held: Held, gpu: Arch) -> str | None:
         """None if nothing runs there. A kernel that is empty everywhere lacks nothing."""
-        twins = (other for other in self.namesakes[held.kernel.name] if other.binaries.isdisjoint(held.binaries))
         code = held.kernel.code_for(gpu)
         if code and (code not in held.kernel.empty or _may_be_empty(held.kernel)):
             return code
-        return next((twin.kernel.code_for(gpu) for twin in twins if twin.kernel.works_on(gpu)), None)
+        others = (each for each in self.namesakes[held.kernel.name].values() if each is not held)
+        twins = (each.kernel for each in others if each.kernel.works_on(gpu) and not each.binaries & held.binaries)
+        return next((twin.code_for(gpu) for twin in twins), None)
 
 
 def _may_be_empty(kernel: Kernel) -> bool:

@@ -59,7 +59,7 @@ def for_targets(gpus: list[Gpu], needs: Mapping[str, GpuNeed], named: bool) -> I
                 cure = f"Upgrade the driver to one for CUDA {need.toolkit}, or use an image with an older `cuda`."
                 yield Finding("driver", lack(named), f"{name}: {stop.reason}", cure)
             elif named or any(gpu["vendor"] == need.vendor for gpu in gpus):
-                cure = f"`kiln check {name}` works here. Test it on such a machine, with `kiln test --on`."
+                cure = f"Test it on a machine that has one, with `kiln test --on`. `kiln check {name}` needs none."
                 yield Finding("gpu", lack(named), f"{name}: {stop.reason}", cure)
     if fitting:
         yield Finding("gpu", "ok", f"can test {', '.join(fitting)}")
