@@ -26,7 +26,8 @@ def test_place(tmp_path):
     assert not list(tmp_path.iterdir())
     (tmp_path / 'mine').touch()
 """
-DAEMON = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(600)', os.environ['MARK']], start_new_session=True)"
+SLEEPER = "[sys.executable, '-c', 'import time; time.sleep(600)', os.environ['MARK']]"
+DAEMON = f"subprocess.Popen({SLEEPER}, start_new_session=True)"
 ALONE = "def test_alone():\n    assert RANK == -1\n"
 
 
@@ -38,7 +39,7 @@ def on_rank_1(statement, others="pass"):
 CASES = {
     "honest": (PASSING + PLACE, {"env": {"OWN": "$(x)"}}, None, {"passed": 2, "ranks": 2}),
     "fails": (on_rank_1("assert 0"), {}, "rank 1: failed: fails/test_fails.py::test_x", {"passed": 1, "failed": 1}),
-    "dies": (on_rank_1("os.kill(os.getpid(), 9)", "time.sleep(600)"), {}, "rank 0: was stopped", {"failed": 0}),
+    "dies": (on_rank_1("os.kill(os.getpid(), 9)", "time.sleep(600)"), {}, "it was ended by signal 9", {"failed": 0}),
     "skips": (on_rank_1("pytest.skip('odd')"), {}, "rank 1: skipped for a reason", {"passed": 1, "skipped": 1}),
     "leaves": (on_rank_1("os._exit(0)"), {}, "rank 1: pytest never finished", {"passed": 1}),
     "differs": (PASSING + "if RANK:\n    def test_x(): pass", {}, "rank 0: did not run what other", {"passed": 1}),

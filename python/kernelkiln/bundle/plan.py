@@ -1,14 +1,12 @@
 """Writes down, for the runner, all that the matrix and the lock say of a target."""
 
-from packaging.utils import canonicalize_name
-
 from kernelkiln.audit.check import Audit
+from kernelkiln.bundle import carried
 from kernelkiln.bundle.launches import launch_plan
 from kernelkiln.bundle.suite_files import pytest_paths
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.matrix import Matrix
 from kernelkiln.matrix.variables import target_variables
-from kernelkiln.project.requirements import applying
 from kernelkiln.receipt import Receipt
 from kernelkiln.runner.plan import FORMAT_VERSION, BenchmarkPlan, GpuNeed, Plan, SuitePlan
 
@@ -44,11 +42,7 @@ def suite_plans(matrix: Matrix, name: str) -> dict[str, SuitePlan]:
 
 def make(matrix: Matrix, image: LockedImage, receipt: Receipt, audit: Audit) -> Plan:
     name, python = receipt.target, image.python_version()
-    # The tests' helpers must be there, in any version. The wheel's own needs must also fit.
-    requirements = {"pytest": ""} | {str(canonicalize_name(each.name)): "" for each in applying(image.spec.pip, python)}
-    for each in applying(audit.requirements, python):
-        key = canonicalize_name(each.name)
-        requirements[key] = ",".join(filter(None, (requirements.get(key), str(each.specifier))))
+    requirements = carried.required(matrix, image, receipt.wheel.file, audit.requirements)
     return Plan(
         version=FORMAT_VERSION,
         receipt=receipt.as_json(),

@@ -92,6 +92,8 @@ class Plan:
     # The kernels are compiled where they run.
     jit: bool = False
     launches: LaunchPlan | None = None
+    # The name, version, file and Requires-Python of each dependency in deps/.
+    carried: list[dict[str, str]] = field(default_factory=list)
 
     @property
     def nodes(self) -> int:

@@ -88,7 +88,7 @@ class Session:
             "suites": {name: dataclasses.asdict(result) for name, result in self.suites.items()},
             "coverage": covered and dataclasses.asdict(covered),
             "benchmarks": {name: dataclasses.asdict(result) for name, result in self.benchmarks.items()},
-            "versions": fit.versions(self.plan.requirements),
+            "versions": fit.versions(self.plan.requirements, self.plan.carried),
         }
 
     def _acquire(self, need: GpuNeed, workspace: Workspace) -> dict[str, str]:
@@ -109,7 +109,7 @@ class Session:
             return []
         # Equal versions do not make this machine the image.
         image = Drift("image", self.plan.receipt["image"]["id"] or f"lock {self.plan.receipt['lock']['sha256']}", None)
-        found = [image, *fit.drift(self.plan.python, self.plan.locked)]
+        found = [image, *fit.drift(self.plan.python, self.plan.locked, self.plan.carried)]
         return [each for each in found if dataclasses.asdict(each) not in self.plan.receipt["drift"]]
 
     def _run_on_hardware(self, workspace: Workspace, no_gpu: Sequence[Mapping[str, str]]) -> None:

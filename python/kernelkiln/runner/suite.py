@@ -93,6 +93,8 @@ class SuiteRun:
     def _pytest(self, paths: Sequence[str], more: Sequence[str], folder: Path, index: int) -> list[str]:
         report = self.junit if self.is_one_process else folder / f"junit-{index}.xml"
         command = [sys.executable, "-m", "pytest", *self.plugins, "-q", *(f"./{path}" for path in paths)]
+        # mpirun gives its ranks a terminal.
+        command += ["--color=no"] if self.suite.launcher else []
         command += [*self.suite.args, *more, f"--kiln-records={folder / f'{index}.jsonl'}", "--rootdir=."]
         return [*command, f"--junitxml={report}", f"--basetemp={self.workspace.folder / f'tmp{index}'}"]
 

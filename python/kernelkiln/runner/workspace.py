@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import wheel
+from . import carried, wheel
 from .origins import is_test_code
 from .plan import Plan
 
@@ -47,7 +47,8 @@ class Workspace:
         if "PYTHONPATH" in env:
             env["PYTHONPATH"] = absolute_search_path(env["PYTHONPATH"])
         self.env = {**env, **plan.env}
-        self.env_before = {"PYTHONPATH": [self.site, folder / "lib"], "PATH": [folder / "bin"]}
+        python_path = [self.site, folder / "lib", *carried.install(folder, plan)]
+        self.env_before = {"PYTHONPATH": python_path, "PATH": [folder / "bin"]}
 
     def _join_package(self, staged: Path) -> None:
         """Tests that live inside a package join the installed one, so that their relative imports work."""
