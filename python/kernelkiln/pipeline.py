@@ -190,6 +190,9 @@ class TargetRun:
         described = {key: getattr(found, key) for key in ("arch", "kernels", "instructions", "undeclared", "warnings")}
         described["audit"] = "not applicable" if found.jit else "held"
         self.receipt = self.receipt.but(wheel=self.receipt.wheel.model_copy(update=described))
+        if found.caveats and (built := self.receipt.build):
+            unrepeatable = {"reproducible": False, "caveats": [*built.caveats, *found.caveats]}
+            self.receipt = self.receipt.but(build=built.model_copy(update=unrepeatable))
         return found
 
     def _load(self, place: Standby, wheel: Path, found: Audit, where: Where) -> None:

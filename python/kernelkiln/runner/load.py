@@ -31,10 +31,8 @@ def check_requirements(plan: Plan, where: Where) -> None:
         *fit.unmet(plan.requirements, plan.carried),
     ]
     if problems and where == "locked":
-        raise Stop(
-            "failed",
-            f"the image lacks what the wheel needs: {'; '.join(problems)}. Run `kiln lock`, or add it to the image's `pip`.",
-        )
+        cure = "Run `kiln lock`, or add it to the image's `pip`."
+        raise Stop("failed", f"the image lacks what the wheel needs: {'; '.join(problems)}. {cure}")
     if problems:
         raise Stop("incomplete", f"this machine cannot load the wheel: {'; '.join(problems)}")
 
