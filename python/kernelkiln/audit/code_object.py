@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Usage(NamedTuple):
-    """What a kernel takes in one architecture's code. PTX has no figures."""
+    """What a kernel takes in one architecture's code. None where the code does not say, as PTX never does."""
 
     # Whether its body is compiled out.
     empty: bool

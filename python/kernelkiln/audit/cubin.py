@@ -13,6 +13,8 @@ _ATTRIBUTE = struct.Struct("<BBH")
 _PARAM_CBANK, _FRAME_SIZE, _MIN_STACK_SIZE, _EXIT_OFFSETS, _REGCOUNT = 0x0A, 0x11, 0x12, 0x1C, 0x2F
 _API_VERSION, _SYSCALL_OFFSETS, _ANNOTATIONS = 0x37, 0x46, 0x55
 _SPILL_REFILL = 1
+# CUDA 12.6 is the first to mark spills. Before it, they cannot be told from arrays on the stack.
+_MARKS_SPILLS = 126
 _UNKNOWN_STACK = 0xFFFFFFFF
 # An empty kernel sets its stack pointer and exits, before Volta after some NOPs.
 _EMPTY_EXIT, _EMPTY_EXIT_BEFORE_VOLTA = 0x10, 0x30
@@ -73,11 +75,13 @@ def _usage(elf: Elf, name: str, figures: dict[int, int], own: Attributes, major:
     text, shared = elf.named.get(f".text.{name}"), elf.named.get(f".nv.shared.{name}")
     # Recursion leaves the whole stack's size unknown.
     stack = figures.get(_MIN_STACK_SIZE, _UNKNOWN_STACK)
+    stack = figures.get(_FRAME_SIZE, 0) if stack == _UNKNOWN_STACK else stack
+    is_told = not stack or max(own[_API_VERSION], default=0) >= _MARKS_SPILLS
     return Usage(
         empty=_is_stub(elf.content(f".text.{name}"), own, major),
         registers=figures.get(_REGCOUNT, text and text.info >> 24),
-        spills=own[_ANNOTATIONS][::2].count(_SPILL_REFILL),
-        stack=figures.get(_FRAME_SIZE, 0) if stack == _UNKNOWN_STACK else stack,
+        spills=own[_ANNOTATIONS][::2].count(_SPILL_REFILL) if is_told else None,
+        stack=stack,
         shared=shared.size if shared else 0,
     )
 

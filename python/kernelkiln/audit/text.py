@@ -66,10 +66,13 @@ def _figures(held: Sequence[Held], code: str) -> str:
     working = [usage for usage in present if not usage.empty]
     words = []
     for name in _FIGURES:
-        if values := [value for usage in working if (value := getattr(usage, name)) is not None]:
+        values = [getattr(usage, name) for usage in working]
+        if None in values and not code.endswith("+PTX"):
+            words.append(f"{name} unknown")
+        elif values and None not in values:
             words.append(f"{name} {min(values)}" + (f"-{max(values)}" if max(values) > min(values) else ""))
     if working and not words:
-        words.append("compiled by the driver" if code.endswith("+PTX") else "no figures")
+        words.append("compiled by the driver")
     missing = sum(code in each.kernel.absent for each in held)
     for number, state in ((len(present) - len(working), "empty"), (missing, "missing")):
         if number:
