@@ -204,7 +204,7 @@ test cuda-blackwell:
 test cuda-multi:
   extends: .gpu
   needs: [check cuda-multi]
-  tags: [nvidia]
+  tags: [nvidia, multi-gpu]
   resource_group: gpu-0
   variables:
     COMMAND: test
@@ -230,7 +230,7 @@ test rocm:
 test rocm-multi:
   extends: .gpu
   needs: [check rocm-multi]
-  tags: [amd]
+  tags: [amd, multi-gpu]
   resource_group: gpu-0
   variables:
     COMMAND: test

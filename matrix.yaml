@@ -54,6 +54,7 @@ targets:
     image: nvidia12.8
     benchmarks: []
     tiers: [weekly, manual]
+  # Its ops suite includes the Triton back end, and so passes only on a GPU from 8.0 on.
   cuda-oldest:
     <<: &weekly {pull-request: false, tiers: [weekly, manual]}
     image: cuda12.4
@@ -80,6 +81,7 @@ targets:
     image: cuda12.8
     arch: *nvidia
     gpu: {count: 2}
+    runner: [nvidia, multi-gpu]
     suites: [dispatch, reference, triton, multi]
   rocm:
     image: rocm7.2
@@ -93,6 +95,7 @@ targets:
     image: rocm7.2
     arch: *amd
     gpu: {count: 2}
+    runner: [amd, multi-gpu]
     without-gpu: rocm-lite
     suites: [dispatch, reference, triton, multi]
   rocm-lite:

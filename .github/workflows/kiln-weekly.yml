@@ -25,7 +25,7 @@ jobs:
           {"target": "cuda-oldest", "runner": ["self-hosted", "nvidia"]},
           {"target": "cuda13", "runner": ["self-hosted", "nvidia-9.0"]},
           {"target": "cuda-blackwell", "runner": ["self-hosted", "nvidia-10.0"]},
-          {"target": "cuda-multi", "runner": ["self-hosted", "nvidia"]},
+          {"target": "cuda-multi", "runner": ["self-hosted", "nvidia", "multi-gpu"]},
           {"target": "rocm", "runner": ["self-hosted", "amd"]},
-          {"target": "rocm-multi", "runner": ["self-hosted", "amd"]}
+          {"target": "rocm-multi", "runner": ["self-hosted", "amd", "multi-gpu"]}
         ]
