@@ -1,19 +1,26 @@
 import json
+import os
 import platform
 import struct
+import subprocess
+import sys
+from unittest.mock import Mock
 
 import pytest
 
-from helpers.projects import kiln, make_wheel
+from helpers.projects import kiln, make_wheel, write
 from helpers.wheels import library
 from kernelkiln.audit import check, gaps, names
+from kernelkiln.audit.code_object import CodeObject
 from kernelkiln.audit.contents import Held
 from kernelkiln.audit.elf import Damaged, Span
+from kernelkiln.audit.instructions import Search
 from kernelkiln.audit.kernel import Kernel
 from kernelkiln.audit.nvidia import in_fatbins
 from kernelkiln.audit.survey import survey
 from kernelkiln.cache import Cache
 from kernelkiln.errors import BadInput, Failure
+from kernelkiln.inside import disassemble
 from kernelkiln.matrix import Target
 from kernelkiln.runner.arch import parse
 from kernelkiln.runner.kernel_code import chosen
@@ -157,3 +164,24 @@ def test_bad_input_gets_its_cure(tmp_path):
 def test_the_command_needs_no_matrix(tmp_path):
     shown = json.loads(kiln(tmp_path, "audit", make_wheel(tmp_path, "pkg", "1.0"), "--json").stdout)
     assert (shown["file"], shown["kernels"], shown["oldest"]) == ("pkg-1.0-py3-none-any.whl", [], None)
+
+
+def test_only_code_that_is_new_is_disassembled(tmp_path):
+    nvdisasm = write(tmp_path, {"bin/nvdisasm": '#!/bin/sh\necho "$2" >> "$CUDA_HOME/seen"; cat "$2"'}) / "bin/nvdisasm"
+    nvdisasm.chmod(0o755)
+
+    class Here:
+        def run(self, job):
+            env = {"CUDA_HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+            subprocess.run([sys.executable, "-S", disassemble.__file__], cwd=job.work, env=env, check=True)
+            return Mock()
+
+    def missing_and_runs(*instructions):
+        search = Search({"9.0a": ["HGMMA"]}, tmp_path, Cache.located(), "key")
+        for text in instructions:
+            search.add(CodeObject("9.0a", {}, f"/*0000*/ {text} R1;".encode()))
+        return len(list(search.problems(Here()))), len((tmp_path / "seen").read_text().split())
+
+    assert missing_and_runs("MOV", "HGMMA.64") == (0, 2)
+    assert missing_and_runs("EDITED", "HGMMA.64") == (0, 2)
+    assert missing_and_runs("MOV", "HMMA") == (1, 3)

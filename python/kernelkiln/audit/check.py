@@ -69,7 +69,8 @@ def audit(
     memo = cache.area("audits") / f"{key}.json"
     if isinstance(remembered := recall(memo), dict):
         with contextlib.suppress(TypeError, KeyError):
-            return Audit(**remembered | {"kernel_list": [Kernel(**each) for each in remembered["kernel_list"]]})
+            kernels = [Kernel(**each) for each in remembered.pop("kernel_list")]
+            return Audit(**remembered, kernel_list=kernels)
     result = _examine(wheel, target, modules, libraries, place, cache, code_key)
     write_json(memo, dataclasses.asdict(result))
     return result

@@ -97,7 +97,7 @@ def _required(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) 
         if each.kernel.library and not lists and all(unit in of_unit for unit in each.units):
             # Nobody wrote it, and its file's own kernels say where that file is used.
             lists = [of_unit[unit] for unit in each.units]
-        own = list(dict.fromkeys(arch for only in lists or [archs] for arch in only))
+        own = list(dict.fromkeys(arch for only in lists or [list(archs)] for arch in only))
         required[each.kernel.symbol] = own
         for unit in () if each.kernel.library else each.units:
             of_unit[unit] = list(dict.fromkeys((*of_unit.get(unit, ()), *own)))
