@@ -12,10 +12,11 @@ from urllib.parse import urlsplit
 
 from kernelkiln import digest
 from kernelkiln.cache import require_room, size_text, write_json
-from kernelkiln.errors import InfrastructureError
+from kernelkiln.errors import KilnError
 from kernelkiln.image import install, layers
 from kernelkiln.image.layout import Layout
 from kernelkiln.lock import download
+from kernelkiln.lock.model import Package
 from kernelkiln.lock.pypi import Index
 from kernelkiln.remote.image_source import ImageSource
 from kernelkiln.remote.onsite import wheels as onsite
@@ -31,7 +32,7 @@ def in_folder(site: Site) -> Setting:
     image = site.source.image
     if image.spec.base:
         raise Unavailable("the image has a base, which needs an engine")
-    key = digest.of_value([image.lock.recipe, [package.sha256 for package in image.lock.packages]])[:16]
+    key = digest.of_value([image.lock.recipe, image.contents])[:16]
     link = f"{site.survey.folder}/envs/{key}"
     with site.setting_up():
         absent, prefix = site.shell.attempt(_FIND, link)
@@ -49,9 +50,12 @@ def in_folder(site: Site) -> Setting:
 
 def fetch_ahead(source: ImageSource) -> None:
     """What an installation needs here, so that no GPU is paid for while it downloads."""
-    lock = source.image.lock
-    small = [package for package in lock.wheels if package.size < layers.LIGHT]
-    download.fetch([*lock.conda, *small], source.image.spec, source.cache, source.progress)
+    small = [package for package in _wheels(source) if package.size < layers.LIGHT]
+    download.fetch_for(source.image, [*source.image.lock.conda, *small], source.cache, source.progress)
+
+
+def _wheels(source: ImageSource) -> list[Package]:
+    return [*source.image.lock.wheels, *source.whole.built]
 
 
 def _install(site: Site, layout: Layout) -> None:
@@ -66,11 +70,11 @@ def _install(site: Site, layout: Layout) -> None:
         if status:
             raise Unavailable(f"the lock's Python does not run there: {output[-500:]}")
         lines = output.splitlines()
-        missing = [package for package in image.lock.wheels if onsite.MISSING_MARK + package.file in lines]
+        missing = [package for package in _wheels(source) if onsite.MISSING_MARK + package.file in lines]
         if missing:
             size = size_text(sum(package.size for package in missing))
             progress.note(f"sending {len(missing)} wheels, {size}, which the remote could not download")
-            download.fetch(missing, image.spec, cache, progress)
+            download.fetch_for(image, missing, cache, progress)
         for package in missing:
             progress.status(package.file)
             shell.send(chunks_of(download.path_of(cache, package)), f"{prefix}/wheels/{package.file}")
@@ -84,19 +88,20 @@ def _stage(root: Path, layout: Layout, source: ImageSource) -> None:
     install.conda_packages(lock.conda, root, layout.prefix, cache)
     install.virtual_environment(root, layout, f"{layout.prefix}/conda/bin/python")
     urls = _public_urls(source)
-    listed = [{"file": each.file, "sha256": each.sha256, "url": urls.get(each.file, "")} for each in lock.wheels]
+    listed = [{"file": each.file, "sha256": each.sha256, "url": urls.get(each.file, "")} for each in _wheels(source)]
     write_json(root / "wheels" / "wheels.json", listed)
     shutil.copyfile(onsite.__file__, root / "wheels" / "wheels.py")
-    for package in lock.wheels:
+    for package in _wheels(source):
         if package.size < layers.LIGHT:
             shutil.copyfile(download.path_of(cache, package), root / "wheels" / package.file)
 
 
 def _public_urls(source: ImageSource) -> dict[str, str]:
     """Of the large wheels. An address with a password or a query may hold a secret, and stays here."""
-    large = {each.name: each.version for each in source.image.lock.wheels if each.size >= layers.LIGHT}
-    with contextlib.suppress(InfrastructureError):
-        offers = Index(source.image.spec, source.cache).offers(large)
+    image = source.image
+    large = {each.name: each.version for each in image.lock.wheels if each.size >= layers.LIGHT and not each.url}
+    with contextlib.suppress(KilnError):
+        offers = Index(image.spec, source.cache, image.origins).offers(large, strategy="unsafe-first-match")
         parts = ((offer, urlsplit(offer.url)) for offer in offers)
         return {
             offer.file: offer.url

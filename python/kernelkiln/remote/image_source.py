@@ -18,7 +18,8 @@ from kernelkiln.progress import Progress
 from kernelkiln.publish import names
 from kernelkiln.publish.pull import matching
 from kernelkiln.publish.registry import connect
-from kernelkiln.runtime import docker
+from kernelkiln.runtime import RuntimeName, docker
+from kernelkiln.sources.wheels import with_wheels
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,26 @@ class ImageSource:
             yield from self._assembled()
 
     @cached_property
+    def whole(self) -> LockedImage:
+        """With the wheels of its sources, which are built here so that no GPU waits for a compiler."""
+        if not self.image.lock.sources:
+            return self.image
+        with with_wheels(self.image, self.builder, self.cache, self.progress) as whole:
+            return whole
+
+    @property
+    def builder(self) -> RuntimeName:
+        return "docker" if self._engine else "env"
+
+    @cached_property
     def _engine(self) -> Engine | None:
         with contextlib.suppress(InfrastructureError):
             return Engine.connect()
         return None
 
     def _assembled(self) -> Iterator[bytes]:
-        stager, planned = Stager(Layout(self.image), None, self.cache), layers.plan(self.image.lock)
-        download.fetch(stager.downloads(planned), self.image.spec, self.cache, self.progress)
+        stager, planned = Stager(Layout(self.whole), None, self.cache), layers.plan(self.image.lock)
+        download.fetch_for(self.image, stager.downloads(planned), self.cache, self.progress)
         diff_ids = []
         with stager.staging(planned) as staged_layers:
             for _, staged in staged_layers:

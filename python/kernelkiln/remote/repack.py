@@ -28,6 +28,8 @@ class Unpacked:
     claim: Receipt
     wheel: Path
     tests: FileSet
+    # Whether it has dependencies, in whose place go those of the lock that is here.
+    carries: bool
 
 
 def require_bounded(bundle: Path) -> None:
@@ -67,7 +69,7 @@ def unpack(bundle: Path, folder: Path) -> Unpacked:
             _inside(root, f"{package}/__init__.py").touch()
     except (*_DAMAGED, AttributeError) as error:
         raise _refusal(bundle, error) from None
-    return Unpacked(claim, wheel, tests)
+    return Unpacked(claim, wheel, tests, bool(plan.carried))
 
 
 def tests_sha256(matrix: Matrix, name: str, unpacked: Unpacked) -> str:

@@ -9,6 +9,7 @@ from typing import NoReturn, cast
 
 from kernelkiln import digest, interrupt
 from kernelkiln.build.order import order_for
+from kernelkiln.bundle import carried
 from kernelkiln.bundle import file as bundles
 from kernelkiln.bundle import plan as plans
 from kernelkiln.cache import Cache
@@ -157,7 +158,11 @@ class RemoteTargetRun(TargetRun):
         finally:
             self.matrix = matrix
         plan = repack.for_its_files(plans.make(matrix, self.image, self.receipt, found), matrix, name, unpacked)
-        bundles.write(folder / "bundle.pyz", plan, unpacked.wheel, unpacked.tests)
+        dependencies = []
+        if self.request.with_deps or unpacked.carries:
+            builder = ImageSource(self.image, self.cache, self.progress).builder
+            dependencies = carried.wheels(self.image, plan.requirements, builder, self.cache, self.progress)
+        bundles.write(folder / "bundle.pyz", plan, unpacked.wheel, unpacked.tests, dependencies)
         if earlier := self._reusable(plan):
             self._reuse(earlier, plan, {})
         else:
