@@ -19,4 +19,4 @@ else if described.version or null != 1 then
 else if changed != [ ] then
   throw "${name} is stale: ${concatStringsSep ", " changed} changed, or git does not track it. Run `kiln nix`."
 else
-  described
+  described // { file = name; }

@@ -32,8 +32,14 @@ let
       preferLocalBuild = true;
     } // attributes);
 
-  locked = wanted: map (package: { inherit (package) file; path = fetch.package package; }) (filter wanted lock.packages);
   isConda = package: package ? channel;
+  # kiln builds a source's wheel, and the lock has its hash.
+  installed = package:
+    if isConda package || builtins.match ".*\\.whl" package.file != null then package
+    else if package ? wheel then package.wheel // { built = true; }
+    else throw "${package.name} is built from source, and the lock has no hash for the result. Use `kiln build`.";
+  locked = wanted: map (package: { inherit (package) file; path = fetch.package package; })
+    (map installed (filter wanted lock.packages));
   common = { inherit (entry) python; inside = inside (file: file == "bytecode.py"); };
 
   venv = run {

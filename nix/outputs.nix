@@ -18,8 +18,16 @@ let
     described.images;
 
   wheel = name: target:
-    let image = images.${target.image};
-    in image.run {
+    let
+      image = images.${target.image};
+      # A flake's copy of the project has no commits and no tags.
+      history = builtins.getEnv "KILN_HISTORY";
+      told = if target ? history then { KILN_HISTORY = history; } else { };
+    in
+    if target ? refusal then throw "target ${name} ${target.refusal}. Use `kiln build ${name}`."
+    else if target ? history && history == "" then
+      throw "this project's build asks git. Run: KILN_HISTORY=$(kiln nix ${name} --history) nix build --impure ..."
+    else image.run {
       name = "wheel-${name}";
       programs = [ "wheel" "view" ];
       settings = {
@@ -29,7 +37,7 @@ let
         inherit (described.project) backend backend_path;
         inherit (target) archs;
         inside = image.inside (_: true);
-        variables = image.variables // described.build.variables // target.variables;
+        variables = image.variables // described.build.variables // target.variables // target.building or { } // told;
       };
     };
 

@@ -3,9 +3,10 @@
 let
   root = dirOf matrix;
   isLock = path: dirOf path == toString (root + "/images") && builtins.match ".*\\.lock\\.json" path != null;
+  isOwn = path: builtins.elem path (map toString [ matrix (root + "/out") (root + "/${described.file}") ]);
 in
 builtins.path {
   name = "project";
   path = root + "/${described.project.path}";
-  filter = path: _: !(isLock path || path == toString matrix || path == toString (root + "/out"));
+  filter = path: _: !(isLock path || isOwn path);
 }

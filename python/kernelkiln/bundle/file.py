@@ -6,12 +6,15 @@ import json
 import time
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernelkiln import digest, runner
+from kernelkiln.bundle.carried import Carried
 from kernelkiln.cache import replacing
 from kernelkiln.errors import BadInput
 from kernelkiln.project.files import EPOCH, FileSet
+from kernelkiln.runner.carried import FOLDER
 from kernelkiln.runner.plan import Plan
 from kernelkiln.runner.workspace import PACKAGE
 
@@ -32,10 +35,12 @@ def runner_files() -> list[Path]:
     return sorted(file for file in Path(runner.__file__).parent.iterdir() if file.suffix in (".py", ".c"))
 
 
-def write(path: Path, plan: Plan, wheel: Path, tests: FileSet) -> None:
+def write(path: Path, plan: Plan, wheel: Path, tests: FileSet, carried: Sequence[Carried] = ()) -> None:
     members = {f"wheel/{wheel.name}": wheel}
     members |= {f"{PACKAGE}/{file.name}": file for file in runner_files()}
     members |= {f"project/{name}": tests.root / name for name in tests.entries}
+    members |= {f"{FOLDER}/{each.path.name}": each.path for each in carried}
+    plan = dataclasses.replace(plan, carried=[each.entry for each in carried]) if carried else plan
     contents = {}
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, file in members.items():

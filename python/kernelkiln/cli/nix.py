@@ -22,8 +22,10 @@ def nix(
     bootstrap_to: Annotated[
         Path | None, typer.Option(file_okay=False, help="Seed no store; write the bootstrap here, for a mirror.")
     ] = None,
+    history: Annotated[bool, typer.Option("--history", help="Only print what one target's build asks of git.")] = False,
 ) -> None:
     """Write nix/matrix.json for the flake, and put each target's downloads in the Nix store."""
+    from kernelkiln.build.order import history_for
     from kernelkiln.nix import description, seed
     from kernelkiln.nix.store import Store
 
@@ -35,6 +37,11 @@ def nix(
     if (store or bootstrap_to) and not targets:
         raise BadInput("name a target, or '*' for all.")
     names = seed.select(matrix, targets or [])
+    if history:
+        if len(names) != 1 or check or store or bootstrap_to:
+            raise BadInput("--history takes one target and no other option.")
+        print(history_for(matrix, names[0]) or "")
+        return
     shown = os.path.relpath(description.path_of(matrix))
     if check:
         description.require_fresh(matrix)

@@ -37,9 +37,7 @@ class Metadata:
     @classmethod
     def of_wheel(cls, wheel: Path) -> "Metadata":
         try:
-            with zipfile.ZipFile(wheel) as archive:
-                (name,) = (name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-                return cls.parse(archive.read(name).decode(errors="replace"))
+            return cls.parse(text_of(wheel))
         except (zipfile.BadZipFile, ValueError) as error:
             raise BadInput(f"{wheel.name} is not a sound wheel ({error}). Require another.") from error
 
@@ -52,6 +50,12 @@ class Metadata:
         with zipfile.ZipFile(wheel := folder / f"{stem}-py3-none-any.whl", "w") as archive:
             archive.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
         return wheel
+
+
+def text_of(wheel: Path) -> str:
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+        return archive.read(name).decode(errors="replace")
 
 
 def by_name(requirement: str) -> str:

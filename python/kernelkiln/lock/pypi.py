@@ -153,7 +153,7 @@ class Index:
         places = [self.settings.index, *self.settings.extra_indexes, *self._named().values(), *self._find_links()]
         same_host = [urlsplit(each) for each in places if each and urlsplit(urls.public(each))[:2] == parts[:2]]
         if same_host:
-            nearest = max(reversed(same_host), key=lambda each: len(os.path.commonprefix([each.path, parts.path])))
+            nearest = max(reversed(same_host), key=lambda each: len(os.path.commonpath([each.path or "/", parts.path])))
             url = parts._replace(netloc=nearest.netloc).geturl()
         name = file.get("name") or unquote(parts.path.rpartition("/")[2])
         sha256 = file.get("hashes", {}).get("sha256")

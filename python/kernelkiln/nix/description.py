@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelkiln import digest
+from kernelkiln.build.order import build_variables, history_for
 from kernelkiln.build.wheel import FIXED_VARIABLES
 from kernelkiln.cache import Cache, recall, replacing
 from kernelkiln.errors import BadInput
@@ -16,10 +17,11 @@ from kernelkiln.image.layout import Layout
 from kernelkiln.lock import model
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.matrix import Matrix, require_files
+from kernelkiln.matrix.model import Target
 from kernelkiln.matrix.variables import target_variables
 from kernelkiln.nix import bootstrap, nar
 from kernelkiln.progress import Progress
-from kernelkiln.project import requirements
+from kernelkiln.project import needs, requirements
 from kernelkiln.project.files import EPOCH, LITTER
 from kernelkiln.targets import locked_images
 
@@ -98,12 +100,20 @@ def describe(matrix: Matrix, bootstrap_hash: Callable[[LockedImage], str]) -> De
 
     def target_entry(name: str) -> Description:
         target = matrix.targets[name]
-        return {"image": target.image, "archs": len(target.arch), "variables": target_variables(target)}
+        variables = target_variables(target)
+        optional = {
+            "building": {key: value for key, value in build_variables(matrix, name).items() if key not in variables},
+            "history": history_for(matrix, name) is not None,
+            "refusal": _refusal(target),
+        }
+        entry = {"image": target.image, "archs": len(target.arch), "variables": variables}
+        return entry | {key: value for key, value in optional.items() if value}
 
     sources = [
         matrix.root / matrix.file.name,
         *(model.path_of(matrix, name) for name in images),
         *(matrix.project_dir / name for name in _DECLARING_FILES),
+        *(matrix.root / name for name in needs.files_read(matrix)),
     ]
     return {
         "generated": "by `kiln nix`; do not edit",
@@ -118,6 +128,12 @@ def describe(matrix: Matrix, bootstrap_hash: Callable[[LockedImage], str]) -> De
         "targets": {name: target_entry(name) for name in targets_of(matrix)},
         "build": {"epoch": EPOCH, "variables": FIXED_VARIABLES, "litter": list(LITTER), "system": _system_files()},
     }
+
+
+def _refusal(target: Target) -> str | None:
+    if target.build_network:
+        return "has `build-network: true`, and Nix's sandbox has no network"
+    return "has `build-gpu: required`, and Nix's sandbox has no GPU" if target.build_gpu == "required" else None
 
 
 def _system_files() -> Description:

@@ -9,11 +9,12 @@ from kernelkiln import interrupt
 from kernelkiln.cache import Cache, replacing, require_room, size_text
 from kernelkiln.errors import BadInput
 from kernelkiln.lock import download
-from kernelkiln.lock.model import LockedImage
+from kernelkiln.lock.model import LockedImage, Package
 from kernelkiln.matrix import Matrix
 from kernelkiln.nix import bootstrap, description, nar
 from kernelkiln.nix.store import Fixed, Store, name_for
 from kernelkiln.progress import Progress
+from kernelkiln.sources.wheels import with_wheels
 
 
 def select(matrix: Matrix, patterns: list[str]) -> list[str]:
@@ -32,9 +33,11 @@ def select(matrix: Matrix, patterns: list[str]) -> list[str]:
 def into_store(matrix: Matrix, image: LockedImage, store: Store, cache: Cache, progress: Progress) -> int:
     """Returns how many paths were added. What the store has is not downloaded."""
     first = Fixed(bootstrap.NAME, _bootstrap_hash(matrix, image), folder=True)
-    files = {Fixed(name_for(package.file), package.sha256): package for package in image.lock.packages}
+    files = {Fixed(name_for(package.file), package.sha256): package for package in _installed(image)}
     lacking = store.lacking([first, *files])
     packages = {fixed: files[fixed] for fixed in lacking if fixed != first}
+    if {package.name for package in packages.values()} & {source.name for source in image.lock.sources}:
+        _build_sources(image, cache, progress)
     needed = download.bytes_to_fetch(list(packages.values()), cache)
     require_room({cache.area("downloads"): needed}, f"image '{image.name}'")
     download.fetch_for(image, list(packages.values()), cache, progress)
@@ -50,6 +53,22 @@ def into_store(matrix: Matrix, image: LockedImage, store: Store, cache: Cache, p
                 file = download.path_of(cache, package)
                 store.add(fixed, file if file.name == fixed.name else shutil.copyfile(file, renamed / fixed.name))
     return len(lacking)
+
+
+def _installed(image: LockedImage) -> list[Package]:
+    """Nix takes a source's wheel as it takes a download: by its hash."""
+    if unpinned := [source.name for source in image.lock.sources if not source.wheel]:
+        raise BadInput(
+            f"image '{image.name}' builds {', '.join(unpinned)} from source, and its lock has no hash for the result, "
+            "which Nix needs. Require a wheel, or use `kiln build`."
+        )
+    return [package.built_as(package.wheel) if package.wheel else package for package in image.lock.packages]
+
+
+def _build_sources(image: LockedImage, cache: Cache, progress: Progress) -> None:
+    with with_wheels(image, None, cache, progress) as whole:
+        if whole.caveats:
+            raise BadInput(f"{whole.caveats[0]}, so Nix cannot take it. Run `kiln lock --upgrade`, or `kiln build`.")
 
 
 def write_bootstrap(matrix: Matrix, image: LockedImage, folder: Path, cache: Cache, progress: Progress) -> Path:

@@ -30,7 +30,7 @@ def module_names(members: Iterable[str]) -> set[str]:
 def install(wheel: Path, site: Path, scripts: Path) -> set[str]:
     """Returns the names of the modules."""
     for folder in (site, scripts):
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():
             inside, script = (
