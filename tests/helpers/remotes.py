@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import os
-import shutil
+import re
 import signal
 import struct
 import subprocess
@@ -16,7 +16,7 @@ import yaml
 from elftools.elf.elffile import ELFFile
 
 from helpers.parts import require
-from helpers.projects import KILN, PYPROJECT, write
+from helpers.projects import KILN, PYPROJECT, receipt, write
 from kernelkiln import matrix
 from kernelkiln.lock import model as locks
 
@@ -41,22 +41,24 @@ FILES = {
     "tests/test_unit.py": "import tiny\ndef test_unit():\n    assert tiny.ANSWER == 42\n",
     "tests/device/test_device.py": "import tiny\ndef test_device():\n    assert tiny.ANSWER == 42\n",
 }
+_COMPILERS = re.compile(r"gcc|gxx|.*-devel|binutils|cmake|perl|git|libsanitizer|kernel-headers|tk$")
 # Options of a remote whose own Python will do, which needs no set-up.
 ON_HOST = {"runtime": "host", "python": sys.executable}
 
 
 def make_project(folder, locked_project):
-    """Its targets are `cpu` and `gpu`. Both images have the packages of `locked_project`'s, so neither has nvcc."""
+    """Its targets are `cpu` and `gpu`. Both images are `locked_project`'s without its compilers, to be small."""
     require("cc")
     write(folder, {**FILES, "matrix.yaml": yaml.safe_dump(MATRIX)})
     (folder / "driver").mkdir()
     fake = Path(__file__).parents[1] / "unit/fake_libcuda.c"
     subprocess.run(["cc", "-shared", "-fPIC", fake, "-o", folder / "driver/libcuda.so.1"], check=True)
     _write_kernels(folder / "src/tiny/kernels.bin")
-    shutil.copytree(locked_project / "images", folder / "images")
-    lock = json.loads((folder / "images/tiny.lock.json").read_text())
-    lock["inputs"] = locks.inputs_of(matrix.load(folder / "matrix.yaml"), "gpu")
-    (folder / "images/gpu.lock.json").write_text(json.dumps(lock))
+    lock = json.loads((locked_project / "images/tiny.lock.json").read_text())
+    lock["packages"] = [each for each in lock["packages"] if not _COMPILERS.match(each["name"])]
+    for image in MATRIX["images"]:
+        lock["inputs"] = locks.inputs_of(matrix.load(folder / "matrix.yaml"), image)
+        write(folder, {f"images/{image}.lock.json": json.dumps(lock)})
     return folder
 
 
@@ -116,3 +118,25 @@ def is_running(pid):
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     return False
+
+
+def outcomes(project):
+    return [attempt["outcome"] for attempt in receipt(project, "gpu")["remote"]["attempts"]]
+
+
+def waits_once(project, before=""):
+    """The test waits in its first run alone. Returns the file that then holds its process's id."""
+    mark = project.parent / "pid"
+    device_tests(
+        project,
+        f"""
+        {before}
+        def test_waits():
+            mark = pathlib.Path({str(mark)!r})
+            if not mark.exists():
+                mark.with_suffix(".new").write_text(str(os.getpid()))
+                mark.with_suffix(".new").rename(mark)
+                time.sleep(600)
+        """,
+    )
+    return mark

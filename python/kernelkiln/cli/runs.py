@@ -22,6 +22,9 @@ OnOption = Annotated[
         metavar="URL|NAME", help="Where the GPU is: ssh://, slurm://, runpod://, modal:// or one of `remotes`."
     ),
 ]
+WithDepsOption = Annotated[
+    bool, typer.Option("--with-deps", help="Carry the locked dependencies, apart from torch's stack.")
+]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="With --on: show what would be rented, and stop.")]
 
 
@@ -59,10 +62,13 @@ def test(
     bundle: Annotated[Path | None, typer.Option(help="Build nothing, and test this file.")] = None,
     on: OnOption = None,
     dry_run: DryRunOption = False,
+    with_deps: WithDepsOption = False,
     reuse: Annotated[bool, typer.Option("--reuse", help="Skip a GPU run that has passed on the same inputs.")] = False,
 ) -> None:
     """Check, then run the GPU suites. Arguments after `--` go to pytest."""
-    _run(context, "test", targets, file, runtime, jobs, bundle, on=on, dry_run=dry_run, reuse=reuse)
+    _run(
+        context, "test", targets, file, runtime, jobs, bundle, on=on, dry_run=dry_run, with_deps=with_deps, reuse=reuse
+    )
 
 
 @app.command()
@@ -74,9 +80,10 @@ def bench(
     bundle: Annotated[Path | None, typer.Option(help="Build nothing, and run this file's benchmarks.")] = None,
     on: OnOption = None,
     dry_run: DryRunOption = False,
+    with_deps: WithDepsOption = False,
 ) -> None:
     """Build, then run the benchmarks on the declared GPU and store their figures for `kiln report`."""
-    _run(context, "bench", targets, file, runtime, 1, bundle, on=on, dry_run=dry_run)
+    _run(context, "bench", targets, file, runtime, 1, bundle, on=on, dry_run=dry_run, with_deps=with_deps)
 
 
 @app.command("bundle")
@@ -89,9 +96,10 @@ def make_bundle(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", dir_okay=False, help="[default: out/TARGET/TARGET.pyz]")
     ] = None,
+    with_deps: WithDepsOption = False,
 ) -> None:
     """Build, then put the wheel, the tests and the runner in one file that `python FILE` runs."""
-    _run(context, "bundle", targets, file, runtime, jobs, output)
+    _run(context, "bundle", targets, file, runtime, jobs, output, with_deps=with_deps)
 
 
 def _run(
@@ -106,6 +114,7 @@ def _run(
     on: str | None = None,
     dry_run: bool = False,
     reuse: bool = False,
+    with_deps: bool = False,
 ) -> None:
     if dry_run and on is None:
         raise BadInput("--dry-run shows what a remote would be asked for. Name one with --on.")
@@ -123,7 +132,8 @@ def _run(
         print("\n".join([*lines, f"  receipt {out / 'receipt.json'}"]), flush=True)
 
     runs_nothing_here = on is not None and (bundle or dry_run)
-    request = Request(command, "host" if runs_nothing_here else choose(runtime), context.obj.trailing, bundle)
+    where = "host" if runs_nothing_here else choose(runtime)
+    request = Request(command, where, context.obj.trailing, bundle, with_deps=with_deps)
     if on is None and not reuse:
         raise typer.Exit(running.run(matrix, names, request, Cache.default(), jobs, report))
 

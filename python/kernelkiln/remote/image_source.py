@@ -72,7 +72,7 @@ class ImageSource:
         """With the wheels of its sources, which are built here so that no GPU waits for a compiler."""
         if not self.image.lock.sources:
             return self.image
-        with with_wheels(self.image, self.builder, self.cache, self.progress) as whole:
+        with with_wheels(self.image, None, self.cache, self.progress) as whole:
             return whole
 
     @property

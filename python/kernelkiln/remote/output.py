@@ -85,10 +85,11 @@ class Stream:
             self._pending = masked[-held:]
         for line in lines:
             text, mark, test = line.partition(FAILED_MARK)
-            if mark:
-                self.failed_test = self.failed_test or self._mask.text(test)[:300]
             if text or not mark:
                 self._line(text)
+            if mark and not self.failed_test:
+                self.failed_test = self._mask.text(test)[:300] or "a test"
+                self._show("a test has failed, so this run will not be tried again")
 
     def finish(self) -> None:
         if self._pending:
