@@ -49,6 +49,11 @@ def test_names(symbol, name, family):
     assert (names.readable(symbol), names.family(symbol)) == (name, family)
 
 
+def test_a_deeply_nested_name_does_not_crash_the_demangler():
+    assert names.readable(f"_Z1k{'P' * 15_000}f") == f"k(float{'*' * 15_000})"
+    assert names.readable(f"_Z1k{'P' * 10**6}f").startswith("_Z1k")
+
+
 @pytest.mark.parametrize(
     ("codes", "gpu", "code"),
     [

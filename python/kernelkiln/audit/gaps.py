@@ -77,13 +77,16 @@ def warnings(held: Sequence[Held], archs: Sequence[Arch], arch_only: ArchOnly) -
         if not any(matches(pattern, each.kernel) for each in held):
             yield f"`arch-only` has '{pattern}', which matches no kernel. `kiln audit WHEEL` lists their names."
     required = _required(held, archs, arch_only)
-    own = (each.kernel for each in held if not _is_borrowed(each.kernel) and required[each.kernel.symbol])
-    hollow = [kernel for kernel in own if kernel.empty == kernel.arch]
+    yield from hollow_warning([each.kernel for each in held if required[each.kernel.symbol]])
+
+
+def hollow_warning(kernels: Sequence[Kernel]) -> Iterator[str]:
+    hollow = [kernel for kernel in kernels if kernel.empty == kernel.arch and not _is_borrowed(kernel)]
     if families := sorted({kernel.family for kernel in hollow}):
         named = ", ".join(families[:_SHOWN]) + (f" and {len(families) - _SHOWN} more" if families[_SHOWN:] else "")
         yield (
             f"{len(hollow)} kernel{' is' if len(hollow) == 1 else 's are'} empty on every architecture ({named}). "
-            "If a feature macro guards the body, declare the architecture that has it, such as 9.0a for 9.0."
+            "If a feature macro guards the body, compile for the architecture that has it, such as 9.0a for 9.0."
         )
 
 

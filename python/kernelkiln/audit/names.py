@@ -10,13 +10,15 @@ _CLANG_STATIC = re.compile(r"(\.|__)(intern|static)(\.|__)[0-9a-f]+$")
 # Namespaces named for a source file's hash, or for a library's version and the architectures being compiled.
 _UNSTABLE = r"(?:_INTERNAL_|(?:CUB|THRUST|ROCPRIM|HIPCUB|_V)_\d{6})\w*"
 _LIBRARIES = frozenset({"cub", "thrust", "hipcub", "rocprim"})
+# The demangler recurses, and a longer name could overflow the stack.
+_LONGEST = 16_000
 _PART = re.compile(r"L?(\d{1,4})")
 
 
 def readable(symbol: str) -> str:
     plain = _plain(symbol)
     try:
-        name = pycxxfilt.itanium_demangle(plain) if plain.startswith("_Z") else None
+        name = pycxxfilt.itanium_demangle(plain) if plain.startswith("_Z") and len(plain) <= _LONGEST else None
     except ValueError:
         name = None
     return re.sub(rf"\b{_UNSTABLE}::", "", name or plain)

@@ -14,6 +14,7 @@ from kernelkiln.audit.elf import Damaged
 from kernelkiln.audit.hardware import Fit
 from kernelkiln.cache import Cache
 from kernelkiln.errors import BadInput
+from kernelkiln.matrix.toolkits import release
 
 FORMAT_VERSION = 1
 
@@ -33,7 +34,11 @@ class Survey:
     def oldest(self) -> Fit | None:
         """Of the GPUs that lack no kernel, if there are any, the one that needs the oldest driver."""
         best = [gpu for gpu in self.gpus if gpu.working and not gpu.missing] or self.gpus
-        return min((gpu for gpu in best if gpu.release), key=_release_order, default=None)
+        return _oldest(best)
+
+    @property
+    def oldest_for_any_kernel(self) -> Fit | None:
+        return _oldest(self.gpus)
 
     def families(self) -> dict[str, list[Held]]:
         families: dict[str, list[Held]] = defaultdict(list)
@@ -60,8 +65,8 @@ class Survey:
             yield named | {"binaries": sorted(each.binaries), "arch": usage}
 
 
-def _release_order(gpu: Fit) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", gpu.release or "")]
+def _oldest(gpus: Sequence[Fit]) -> Fit | None:
+    return min((gpu for gpu in gpus if gpu.release), key=lambda gpu: release(gpu.release or ""), default=None)
 
 
 def survey(wheel: Path, pattern: str | None = None) -> Survey:
@@ -84,5 +89,5 @@ def survey(wheel: Path, pattern: str | None = None) -> Survey:
         gpus=hardware.fits(found),
         held=[each for each in found.held if gaps.matches(wanted.pattern, each.kernel)],
         total=len(found.held),
-        warnings=list(found.warnings),
+        warnings=[*found.warnings, *gaps.hollow_warning([each.kernel for each in found.held])],
     )

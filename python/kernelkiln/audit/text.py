@@ -39,8 +39,9 @@ def _lines(survey: Survey, every_kernel: bool) -> Iterator[str]:
         for runs, title in _TITLES.items():
             if archs := [gpu.arch for gpu in survey.gpus if gpu.runs == runs]:
                 yield f"{title}: {', '.join(archs)}"
-        if survey.oldest:
-            yield f"Oldest driver: {_driver(survey.oldest)}"
+        if (whole := survey.oldest) and (part := survey.oldest_for_any_kernel):
+            older = "" if part.release == whole.release else f", or {_driver(part)} for some kernels"
+            yield f"Oldest driver: {_driver(whole)}{older}"
     yield from (f"warning: {warning}" for warning in survey.warnings)
 
 
