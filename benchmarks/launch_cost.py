@@ -76,7 +76,7 @@ def main() -> None:
     options = parser.parse_args()
     cases = {bundle.name: partial(bundled, bundle) for bundle in options.bundles} or {
         f"{tests} tests of {launches} launches": partial(made_up, tests, launches)
-        for tests, launches in ((200, 5), (4000, 5), (20, 10_000))
+        for tests, launches in ((1000, 5), (10_000, 5), (20, 10_000))
     }
     recorders = ["off", "cupti", *["torch.profiler"] * (options.fallback and not options.bundles)]
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -77,17 +77,19 @@ def tidy():
     launch("b")
 def test_a(tidy): [launch(name) for name in ["_Z5scaleIfEvPT_", *["torchs"] * 5000]]
 @pytest.mark.parametrize("case", range(30))
-def test_cases(case): launch("b")
+def test_cases(case): launch("b" if case != 17 else "c")
 for number in range(30):
     globals()[f"test_{number}"] = lambda: launch("a")
 """
     records = run(tests)
     launches = judged(records, KERNELS)
     first = [f"test_{number}" for number in range(TESTS_KEPT)]
-    assert reaching_tests(launches) == {"a": first, "b": ["test_a", "test_cases[0]"], "c": [""], "scale": ["test_a"]}
+    reached = reaching_tests(launches)
+    assert reached.pop("c") in (["", "test_cases"], ["", "test_cases[17]"])
+    assert reached == {"a": first, "b": ["test_a", "test_cases[0]"], "scale": ["test_a"]}
     assert [name for name, each in launches.families.items() if each.more_tests] == ["a"]
     assert (launches.recorder, launches.foreign, launches.gaps, launches.problems) == ("cupti", 1, [], [])
-    assert sum(each["event"] == "launched" for each in records) == 3 + TESTS_KEPT + 1
+    assert sum(each["event"] == "launched" for each in records) == 4 + TESTS_KEPT + 1
 
 
 def test_workers_and_the_processes_that_tests_start_count(run, tmp_path):

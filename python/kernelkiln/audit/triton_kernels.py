@@ -46,10 +46,9 @@ def _read(file: str, text: bytes, source: _Source) -> None:
     while pending:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef) and any(_is_jit(each, aliases) for each in node.decorator_list):
-            inside = [each for statement in node.body for each in ast.walk(statement)]
-            called = (_dotted(each.func, aliases) for each in inside if isinstance(each, ast.Call))
+            called = (_dotted(each.func, aliases) for each in ast.walk(node) if isinstance(each, ast.Call))
             source.inlined.update(each.rpartition(".")[2] for each in called if not each.startswith("triton."))
-            if not any(isinstance(each, ast.Return) and each.value for each in inside):
+            if not any(isinstance(each, ast.Return) and each.value for each in _statements(node)):
                 source.jitted[kernel_name(file, node.name) or ""] = node.name
             continue
         if isinstance(node, ast.Subscript):
@@ -57,8 +56,16 @@ def _read(file: str, text: bytes, source: _Source) -> None:
         pending.extend(ast.iter_child_nodes(node))
 
 
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """A walk that leaves out expressions, which are most of a tree."""
+    yield node
+    for name in ("body", "orelse", "handlers", "finalbody", "cases"):
+        for child in getattr(node, name, ()):
+            yield from _statements(child)
+
+
 def _aliases(tree: ast.AST) -> Iterator[tuple[str, str]]:
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             yield from ((each.asname, each.name) for each in node.names if each.asname)
         elif isinstance(node, ast.ImportFrom):

@@ -52,9 +52,9 @@ def pytest_collection_finish() -> None:
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, None]:
+def pytest_runtest_teardown(item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, Any, None]:
     yield
-    recorder().take(item.nodeid)
+    recorder().end_test(item.nodeid, nextitem.nodeid if nextitem else "")
 
 
 @pytest.hookimpl(trylast=True)

@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -25,6 +26,9 @@ RECORDS = "KILN_LAUNCH_RECORDS"
 OUTSIDE_TESTS = "(outside any test)"
 # What compute-sanitizer, Nsight Compute and Nsight Systems set in the program that they run.
 _TOOLS = ("NV_SANITIZER_INJECTION", "NV_COMPUTE_PROFILER", "NSYS_PROFILING_SESSION")
+_TESTING_PER_TAKE = 100
+# Tests may replace the clock with one of their own.
+_clock = functools.partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 
 
 def own_folder() -> Path:
@@ -48,6 +52,7 @@ class Recorder:
         # For each kernel, the first test functions that launched it. Later ones are not kept or written.
         self.reached: dict[tuple[str, str], set[str]] = {}
         self.gaps: dict[str, bool] = {}
+        self.function, self.spans_cases, self.next_take = "", False, 0.0
         self.lent_to_test = self.test_profiles_gpu = self.finished = False
         injected = os.path.basename(os.environ.get(launch_cupti.INJECTION, ""))
         if injected not in ("", "none", launch_cupti.LIBRARY) or any(name.startswith(_TOOLS) for name in os.environ):
@@ -77,6 +82,16 @@ class Recorder:
             # One append of a whole line, so that many processes can share the file.
             with open(self.path, "ab", buffering=0) as file:
                 file.write(json.dumps({"event": event, **fields}).encode() + b"\n")
+
+    def end_test(self, test: str, following: str) -> None:
+        """Taking the names costs about as much as a tiny test, so quick cases of one function share that."""
+        began = _clock()
+        if self.function == function_of(test) == function_of(following) and began < self.next_take:
+            self.spans_cases = True
+            return
+        self.take(test)
+        self.function, self.spans_cases = function_of(test), False
+        self.next_take = began + _TESTING_PER_TAKE * (_clock() - began)
 
     def take(self, test: str | None = None) -> None:
         """Write down the launches since the last call as this test's."""
@@ -116,6 +131,7 @@ class Recorder:
 
     def _note(self, ran: set[str], test: str | None, *, demangled: bool) -> None:
         test = test or os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0] or OUTSIDE_TESTS
+        test = function_of(test) if self.spans_cases else test
         triton = self.triton.take(ran)
         names = {
             "kernels": ran - {each.on_gpu for each in triton},
@@ -191,6 +207,8 @@ class Recorder:
                         self._note(kernels_in(results, self.note_gap), None, demangled=True)
                     elif self.lent_to_test and self.tracer and self.tracer.started:
                         self.note_gap("a test ran torch's profiler on the CPU alone, which hides launches meanwhile")
+                    if self.lent_to_test and os.environ.get("TEARDOWN_CUPTI") == "1":
+                        self.note_gap("TEARDOWN_CUPTI=1 hides the launches that follow a test's profiler")
                 return results
             finally:
                 self._resume()
