@@ -98,6 +98,17 @@ def test_triton_with_sources_that_are_compiled_at_run_time(tmp_path):
     assert target.jit and not target.arch and loaded.image_of("cuda").cuda
 
 
+def test_tritons_interpreter_gets_a_numpy_that_it_works_with(tmp_path):
+    loaded, _ = adopt(tmp_path, TRITON | {"tests/conftest.py": "os.environ['TRITON_INTERPRET'] = '1'"})
+    assert loaded.image_of("cuda").pip == ("numpy<2.4",)
+
+
+def test_kernels_that_all_come_from_another_project(tmp_path):
+    setup = "setup(ext_modules=[CUDAExtension('ops._C', ['third_party/lib/all.cu'])])"
+    loaded, target = adopt(tmp_path, {"setup.py": setup, "ops/__init__.py": "", "tests/test_ops.py": TEST})
+    assert target.arch and not target.jit and loaded.project.modules == ("ops._C",)
+
+
 def test_a_project_with_no_packaging_gets_some(tmp_path):
     loaded, _ = adopt(tmp_path, {name: text for name, text in TRITON.items() if name != "pyproject.toml"})
     assert loaded.project.modules == (tomllib.loads((tmp_path / "pyproject.toml").read_text())["project"]["name"],)

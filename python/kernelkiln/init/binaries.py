@@ -33,7 +33,13 @@ class Binary:
 def is_compiled(checkout: Checkout) -> bool:
     """A project may ship sources only to compile them where it runs."""
     builds = r"ext[-_]modules|[Ee]xtension\(|scikit.build|skbuild|mesonpy|cmake"
-    return bool(checkout.ending(*NATIVE_SOURCES) and re.search(builds, checkout.build_code))
+    has_sources = checkout.ending(*NATIVE_SOURCES) or names_cuda_sources(checkout)
+    return bool(has_sources and re.search(builds, checkout.build_code))
+
+
+def names_cuda_sources(checkout: Checkout) -> bool:
+    """They may all lie in a submodule, or be generated."""
+    return bool(re.search(r"\.cu\b", checkout.build_code))
 
 
 def certain(checkout: Checkout) -> list[Binary]:
@@ -46,7 +52,7 @@ def _is_importable(checkout: Checkout, sources: list[str], folder: str) -> bool:
     """Judged by all the project's sources, unless each of its own is known."""
     own = [os.path.normpath(os.path.join(folder, source)) for source in sources]
     names = own if own and set(own) <= set(checkout.names) else checkout.ending(*NATIVE_SOURCES)
-    return any(name.endswith(".pyx") for name in names) or checkout.mentions(_DEFINES_MODULE, names)
+    return not names or any(name.endswith(".pyx") for name in names) or checkout.mentions(_DEFINES_MODULE, names)
 
 
 def _from_setup_py(checkout: Checkout) -> Iterator[Binary]:

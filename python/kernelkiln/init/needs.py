@@ -88,6 +88,9 @@ def find(checkout: Checkout, tests: Tests | None, package_code: list[str], own: 
             pip.append(_KNOWN.get(name, name))
         else:
             unknown.append(name)
+    if tests and checkout.mentions("TRITON_INTERPRET", tests.code):
+        # Triton's interpreter fails on loops with a newer one.
+        pip = [*(text for text in pip if text != "numpy"), "numpy<2.4"]
     return Needs(extras, chosen, sorted(set(pip)), unknown, [Requirement(text) for text in locked])
 
 

@@ -105,7 +105,8 @@ def _vendors(checkout: Checkout) -> list[str]:
     portable = [name for name in checkout.ending(".cu") if not checkout.mentions(r"#include <hip/", [name])]
     has_hip = checkout.ending(".hip") or checkout.mentions(r"#include <hip/", sources) or hip_only
     has_cuda = portable or (checkout.ending(".cu") and checkout.mentions(r"#include <cuda|__NVCC__", sources))
-    return [*["nvidia"] * bool(has_cuda and not hip_only), *["amd"] * bool(has_hip)]
+    has_cuda = has_cuda or (not has_hip and binaries.names_cuda_sources(checkout))
+    return [vendor for vendor, has in (("nvidia", has_cuda and not hip_only), ("amd", has_hip)) if has]
 
 
 def _toolchain(
