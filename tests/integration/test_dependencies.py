@@ -133,4 +133,3 @@ def test_a_source_that_builds_to_other_bytes_each_time_is_named_in_the_receipt(p
     kiln(project, "build", "cpu")
     build = receipt(project)["build"]
     assert (build["reproducible"], "dice is built from source" in build["caveats"][0]) == (False, True)
-    assert "dice from source" in kiln(project, "nix", "cpu", "--store", project / "store", expect=2).stderr

@@ -68,8 +68,9 @@ def test_setup_py_needs_running_only_if_it_is_not_literal(tmp_path, code, comput
 
 def test_what_setup_py_needs_to_run_is_found(tmp_path):
     code = "import os, unknown, versioneer\nfrom wheel.bdist_wheel import x\nsetup(setup_requires=['psutil'])"
+    code += "\ntry: import numpy\nexcept ImportError: pass\ntry: import skbuild\nexcept ImportError: sys.exit(1)"
     write(tmp_path, {"setup.py": code, "versioneer.py": "", "setup.cfg": "[options]\nsetup_requires = ninja; six\n"})
-    assert requirements.read(tmp_path).setup == ("ninja", "psutil", "six", "wheel")
+    assert requirements.read(tmp_path).setup == ("ninja", "psutil", "scikit-build", "six", "wheel")
 
 
 @pytest.mark.parametrize(

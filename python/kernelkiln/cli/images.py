@@ -40,7 +40,7 @@ def lock(
         return
     from kernelkiln.lock.update import update
 
-    asked = runtime.value if runtime else None
+    asked = choose(runtime) if runtime else None
     for name in names:
         changes = update(matrix, name, Cache.default(), Progress(name), upgrade=upgrade, runtime=asked)
         for change in changes or ["up to date"]:

@@ -31,7 +31,7 @@ def main() -> None:
     del sys.modules["build_gpu"], sys.modules["repository"], sys.argv[1:]
     module, _, attributes = name.partition(":")
     backend: Any = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
-    needed = getattr(backend, "get_requires_for_build_wheel", list)()
+    needed: list[str] = getattr(backend, "get_requires_for_build_wheel", list)()
     # Written first: the rest may fail for lack of them.
     (WORK / "build-requires.json").write_text(json.dumps(needed))
     out = WORK / "metadata"

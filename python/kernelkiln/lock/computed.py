@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kernelkiln.build.order import order_for
@@ -12,6 +13,7 @@ from kernelkiln.inside import build_gpu
 from kernelkiln.lock.model import Computed, Package
 from kernelkiln.lock.solver import Solver
 from kernelkiln.matrix import Matrix
+from kernelkiln.matrix.torch_stack import is_torch_stack
 from kernelkiln.project import requirement_files, spelling
 from kernelkiln.project.files import FileSet
 from kernelkiln.project.needs import Needs
@@ -53,6 +55,9 @@ def of_project(matrix: Matrix, name: str, needs: Needs, solver: Solver, earlier:
                 raise BadInput(f"`project.extras`: the project has no extra '{extra}'. {suggest(extra, found.extras)}")
         build |= {*found.build} - {*needs.declared.building}
         run |= {*spelling.selected(found.requires, found.name, python, needs.extras)}
+    if matrix.images[name].torch_source == "base":
+        # It may quote the base's own version, such as 2.10.0a0+git1234, which the image's entry shortens.
+        run = {text for text in run if not is_torch_stack(Requirement(text).name)}
     return Computed(build=tuple(spelling.public(sorted(build))), run=tuple(spelling.public(sorted(run))))
 
 

@@ -65,7 +65,7 @@ def check_out(url: str, folder: Path, commit: str | None) -> str:
 
 
 def archive(folder: Path, file: Path) -> None:
-    """Leaves `folder` with no repository."""
+    """Leaves `folder` with no repository. Locks hold the hash of these bytes."""
     from kernelkiln.image import layers
 
     for repository in list(folder.rglob(".git")):

@@ -175,7 +175,7 @@ def inputs_of(matrix: Matrix, name: str, asked: Needs | None = None) -> dict[str
         "conda": sorted(set(image.conda)),
         "build-requirements": spelling.public(declared.build),
         "run-requirements": spelling.public(declared.run),
-        _SETUP: (declared.setup is not None or declared.computed)
+        _SETUP: declared.setup is not None
         and {"requires": spelling.public(declared.setup or ()), "code": declared.computed},
         "extras": asked.extras and {"names": list(asked.extras), "requires": spelling.public(declared.extras)},
         "requirements": spelling.public(sorted(set(listed.requirements))),
@@ -212,7 +212,7 @@ def read(path: Path) -> Lock:
 def changed_inputs(lock: Lock, inputs: dict[str, Any], image: Image | None = None) -> list[str]:
     changed = {key for key in lock.inputs | inputs if lock.inputs.get(key) != inputs.get(key)}
     # Early locks record nothing of setup.py but its literal requirements, and hash an index with its credentials.
-    if _SETUP not in lock.inputs:
+    if _SETUP not in lock.inputs or not any([*lock.inputs[_SETUP].values(), *inputs.get(_SETUP, {}).values()]):
         changed.discard(_SETUP)
     if image and image.index and lock.inputs.get("index") == _index_sha256(image.index):
         changed.discard("index")

@@ -28,6 +28,8 @@ def offered(
     if offer and (allowed is None or kept[offer.file].sha256 in allowed):
         return kept[offer.file]
     offer = offers[0] if len(offers) == 1 else index.best(offers)
+    if not _ARCHIVE.fullmatch(offer.file):
+        raise BadInput(f"an index offers a file named {offer.file!r}, which kiln cannot take. Require another version.")
     size, sha256 = offer.size, offer.sha256
     if sha256 and not size and offer.url.startswith("http"):
         size = download.size_at(offer.url)
@@ -70,8 +72,6 @@ def _from_git(name: str, url: str, public: str, cache: Cache) -> Package:
 
 
 def _fetched(url: str, name: str, cache: Cache) -> Wheel:
-    if not _ARCHIVE.fullmatch(name):
-        raise BadInput(f"an index offers a file named {name!r}, which kiln cannot take. Require another version.")
     with cache.scratch() as folder, download.client() as http:
         download.transfer(http, url, folder / name, lambda _: None)
         return download.keep(folder / name, cache)

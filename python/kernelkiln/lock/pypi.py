@@ -160,6 +160,8 @@ class Index:
         return Offer(package["name"], package["version"], name, url, file.get("size"), sha256)
 
     def _find_links(self) -> list[str]:
+        if absent := [link for link in self.origins.find_links if "://" not in link and not Path(link).exists()]:
+            raise BadInput(f"a requirements file has `--find-links {absent[0]}`, which does not exist. Correct it.")
         links = (*map(urls.expanded, self.origins.find_links), *self.settings.find_links)
         return [link if "://" in link else Path(link).absolute().as_uri() for link in links]
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 from kernelkiln.cache import Cache, replacing
-from kernelkiln.errors import BadInput
+from kernelkiln.errors import BadInput, InfrastructureError
 from kernelkiln.lock import computed, model
 from kernelkiln.lock.model import Lock, LockedImage
 from kernelkiln.lock.solver import Solver
@@ -11,6 +11,7 @@ from kernelkiln.matrix import Matrix
 from kernelkiln.progress import Progress
 from kernelkiln.project import needs
 from kernelkiln.project.needs import Needs
+from kernelkiln.project.spelling import applying
 from kernelkiln.runtime import RuntimeName
 from kernelkiln.sources import variables, wheels
 from kernelkiln.sources.workshop import Workshop
@@ -41,6 +42,11 @@ def update(
             new = _solve(matrix, asked, None if upgrade else old, workshop)
         except BadInput as error:
             raise BadInput(f"image '{name}': {error}") from error
+        except InfrastructureError as error:
+            if not fresh:
+                raise
+            progress.note(f"warning: the lock is fresh, but kiln could not look for what else it may need: {error}")
+            return []
         # An image's ID rests on every byte of its lock.
         if old and fresh and (old.packages, old.variables) == (new.packages, new.variables):
             new = old
@@ -57,7 +63,8 @@ def _is_complete(lock: Lock, now: Lock, asked: Needs) -> bool:
     if asked.declared.computed or (compiled and lock.variables != now.variables):
         return False
     # An early lock knows nothing of what setup.py itself needs.
-    return not asked.declared.setup or lock.inputs.keys() == now.inputs.keys()
+    needed = {each.name for each in applying(asked.declared.setup or (), lock.inputs["python"])}
+    return needed <= {"torch", *(package.name for package in lock.packages)}
 
 
 def _solve(matrix: Matrix, asked: Needs, keep: Lock | None, workshop: Workshop) -> Lock:

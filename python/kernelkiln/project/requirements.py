@@ -32,7 +32,7 @@ class Declared:
     backend_path: tuple[str, ...]
     # Those of the extras that were asked for.
     extras: tuple[str, ...] = ()
-    # `setup_requires`, and what setup.py imports. None if setup.py and setup.cfg have no say.
+    # `setup_requires`, and what setup.py imports. None if there is no setup.py and setup.cfg has none.
     setup: tuple[str, ...] | None = None
     # If only the back end can tell the requirements: a hash of the code and the files that it works them out from.
     computed: str | None = None
@@ -72,7 +72,7 @@ class _Project:
         self.pyproject = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
         self.system = self.pyproject.get("build-system", {})
         self.backend: str = self.system.get("build-backend", "setuptools.build_meta:__legacy__")
-        self.table = self.pyproject.get("project")
+        self.table: Any = self.pyproject.get("project")
         self.from_files = self.pyproject.get("tool", {}).get("setuptools", {}).get("dynamic", {})
         self.config = configparser.ConfigParser(interpolation=None, strict=False)
         self.config.read(folder / "setup.cfg", encoding="utf-8")
@@ -100,7 +100,7 @@ class _Project:
             backend=self.backend,
             backend_path=tuple(self.system.get("backend-path", ())),
             extras=normalized(of_extras),
-            setup=setup if setup or computed or (self.has_setup and self._is_dynamic("dependencies")) else None,
+            setup=setup if setup or computed or (self.has_setup and (self.folder / "setup.py").exists()) else None,
             computed=digest.of_value(behind)[:16] if computed else None,
             files=tuple(files),
         )
@@ -162,13 +162,14 @@ class _Project:
 
     def _is_computed(self, key: str) -> bool:
         if key == "install_requires":
-            listed = "dependencies" in self.from_files or self.config.has_option("options", key)
-            if listed or not self._is_dynamic("dependencies"):
+            if "dependencies" in self.from_files or not self._is_dynamic("dependencies"):
                 return False
-            if self.setup_py.is_opaque() or not self.has_setup:
+            if not self.config.has_option("options", key) and (self.setup_py.is_opaque() or not self.has_setup):
                 return True
         try:
-            return (self.setup_py.value(key) or []) != self.setup_py.literal_entries(key)
+            # An argument of setup() overrides setup.cfg.
+            given = self.setup_py.value(key) or []
+            return given != self.setup_py.literal_entries(key) or bool(given and self.config.has_option("options", key))
         except Computed:
             return True
 

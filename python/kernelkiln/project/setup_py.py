@@ -55,9 +55,11 @@ class SetupPy:
         self.calls = [node for node in self.nodes if isinstance(node, ast.Call) and _last_name(node.func) == "setup"]
 
     def imported(self) -> list[str]:
-        """The requirements behind its top-level imports."""
-        modules = [alias.name for node in self.tree.body if isinstance(node, ast.Import) for alias in node.names]
-        modules += [node.module or "" for node in self.tree.body if isinstance(node, ast.ImportFrom)]
+        """The requirements behind its top-level imports, but for those that it can do without."""
+        tries = [node for node in self.tree.body if isinstance(node, ast.Try) and any(map(_gives_up, node.handlers))]
+        body = [*self.tree.body, *(node for each in tries for node in each.body)]
+        modules = [alias.name for node in body if isinstance(node, ast.Import) for alias in node.names]
+        modules += [node.module or "" for node in body if isinstance(node, ast.ImportFrom)]
         names = {module.partition(".")[0] for module in modules}
         own = {name for name in names if (self.folder / f"{name}.py").exists() or (self.folder / name).is_dir()}
         return [requirement for name, requirement in _DISTRIBUTIONS.items() if name in names - own]
@@ -205,6 +207,10 @@ def _free_names(node: ast.AST) -> set[str]:
 def _stored(node: ast.AST) -> set[str]:
     names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
     return names | {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
+
+
+def _gives_up(handler: ast.ExceptHandler) -> bool:
+    return any(isinstance(node, ast.Raise) or _last_name(node) == "exit" for node in ast.walk(handler))
 
 
 def _last_name(node: ast.AST) -> str | None:

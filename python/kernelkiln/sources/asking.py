@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
@@ -85,7 +86,7 @@ def _run(
     workshop: Workshop,
     packages: Sequence[Package],
     network: bool,
-) -> dict[str, str]:
+) -> dict[str, Any]:
     place = workshop.place(packages)
     with workshop.progress.step("ask", f"asking {title} what it requires"), workshop.cache.scratch() as work:
         files.copy_to(work / "src")
