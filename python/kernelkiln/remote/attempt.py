@@ -24,6 +24,8 @@ from kernelkiln.runner.load import Where
 _FOR_SET_UP, _FOR_RESULTS = 6 * 3600, 600
 # The supervisor ends the run at the limit, and needs a moment to say so.
 _GRACE = 20
+# What a node wrote to a shared file system can take a while to show on the login host.
+_AWAIT = 'for _ in $(seq 30); do ls "$1" >/dev/null; [ -e "$1/$2" ] && break; sleep 1; done'
 
 
 @dataclass
@@ -34,6 +36,8 @@ class Attempt:
     bundle: Path
     sent: Sent
     stream: Stream
+    # The folders of the attempts before this one, whose tests may not know that their connection is lost.
+    folders: list[str]
     meter: Meter = field(default_factory=Meter)
     returned: Returned = field(default_factory=Returned)
     setting: Setting | None = None
@@ -51,11 +55,13 @@ class Attempt:
             with provider.acquire(self.order, self.meter) as lease:
                 shell = Shell(lease.machine, time.monotonic() + (self._left if provider.rents else _FOR_SET_UP))
                 site = Site(shell, survey(shell, self.order.remote.folder), self.order, self.source)
+                if self.folders and not provider.rents:
+                    shell.tidy('rm -rf "$@"', *self.folders)
+                self.folders.append(site.run_folder)
                 try:
                     shell.require("making a folder", 'umask 077; mkdir -p "$1/work" "$1/scratch"', site.run_folder)
                     self._use(lease, site)
                 finally:
-                    # This also ends a run that has lost its connection without knowing it.
                     if not provider.rents:
                         shell.tidy('rm -rf "$1" || { chmod -R u+rwx "$1"; rm -rf "$1"; }', site.run_folder)
         finally:
@@ -99,6 +105,8 @@ class Attempt:
     def _launch(self, lease: Lease, site: Site, setting: Setting) -> None:
         if lease.launch:
             lease.launch(Launch(setting.command, site.run_folder, self.stream.take))
+            with contextlib.suppress(Transient):
+                Shell(lease.machine, time.monotonic() + _FOR_RESULTS).attempt(_AWAIT, site.work, results.ENDING)
             return
         if self._left <= 0:
             raise OutOfTime("the set-up took it all.")

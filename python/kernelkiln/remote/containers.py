@@ -35,12 +35,14 @@ def in_engine(site: Site) -> Setting:
     command += ["--security-opt=label=disable", "--shm-size=16g", f"--volume={site.work}:{WORK}"]
     # A rootless engine maps its root to the user.
     command += [f"--user={'0:0' if rootless else site.survey.user}"]
-    command += _gpu_options(site, podman='"buildahVersion"' in info, rootless=rootless)
-    command += [f"--entrypoint={Layout(image).python}", ref, f"{WORK}/supervise.py"]
+    gpu = gpu_options(site, podman='"buildahVersion"' in info, rootless=rootless)
+    command += [*(gpu or ["--env=NVIDIA_VISIBLE_DEVICES=void"]), f"--entrypoint={Layout(image).python}", ref]
+    if gpu and (trial := site.shell.attempt('"$@" -c "" </dev/null', *command))[0]:
+        raise Unavailable(f"{engine} cannot give a container the GPU: {last_lines(trial[1])}")
     own = [entry.partition("=")[0] for entry in archive.settings_of(inspected).get("Env", ())]
     return Setting(
         "docker",
-        command,
+        [*command, f"{WORK}/supervise.py"],
         keep=[*KEPT_VARIABLES, *own],
         image_id=archive.image_id(inspected),
         image_ref=ref,
@@ -93,7 +95,7 @@ def _bring(site: Site, engine: str, info: str) -> dict[str, Any]:
     raise Unavailable("its engine loaded the image, but reports something else under that name")
 
 
-def _gpu_options(site: Site, *, podman: bool, rootless: bool) -> list[str]:
+def gpu_options(site: Site, *, podman: bool, rootless: bool) -> list[str]:
     """None without a driver: the probe inside then says so."""
     need, devices, visible = site.order.gpu, site.survey.devices, site.survey.visible_gpus
     # NCCL pins pages.
@@ -107,7 +109,7 @@ def _gpu_options(site: Site, *, podman: bool, rootless: bool) -> list[str]:
         if podman:
             return [*pinning, *(f"--device=nvidia.com/gpu={name}" for name in ids)]
         return [*pinning, "--gpus=all" if visible is None else f'--gpus="device={",".join(ids)}"']
-    return ["--env=NVIDIA_VISIBLE_DEVICES=void"]
+    return []
 
 
 def in_apptainer(site: Site) -> Setting:

@@ -73,7 +73,7 @@ def _install(site: Site, layout: Layout) -> None:
         missing = [package for package in _wheels(source) if onsite.MISSING_MARK + package.file in lines]
         if missing:
             size = size_text(sum(package.size for package in missing))
-            progress.note(f"sending {len(missing)} wheels, {size}, which the remote could not download")
+            progress.note(f"sending {size} of wheels that the remote could not download")
             download.fetch_for(image, missing, cache, progress)
         for package in missing:
             progress.status(package.file)

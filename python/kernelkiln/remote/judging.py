@@ -45,7 +45,9 @@ class Sent:
 
 def failure_in(sent: Sent, returned: Returned, failed_test: str | None) -> dict[str, Any] | None:
     """For a run that was cut short: the changes to the receipt, if a test or a suite had failed by then."""
-    suites = rules.judge_target(sent.plan, returned.records_of(sent.suites), sent.held, sent.pytest_args).suites
+    # The loss of one node ends the ranks on the others, so such a suite counts only through its tests.
+    on_one_node = (name for name in sent.suites if sent.plan.suites[name].nodes == 1)
+    suites = rules.judge_target(sent.plan, returned.records_of(on_one_node), sent.held, sent.pytest_args).suites
     test = failed_test or returned.files.get(FAILURES, b"").partition(b"\n")[0][:300].decode(errors="replace")
     reason = rules.problems_of(suites) or (test and f"failed: {test}")
     return {"verdict": "failed", "reason": reason, "suites": suites} if reason else None
@@ -58,8 +60,8 @@ def judge(sent: Sent, returned: Returned, tail: Sequence[str]) -> dict[str, Any]
             raise InfrastructureError(f"the remote's results were refused: {returned.refused[path]}.")
     claim = _claim(sent, returned, tail)
     recorded = returned.records_of(sent.suites)
-    if claim.verdict == "error" and not recorded and not claim.gpus:
-        # No test has run on it, so another machine may do.
+    if claim.verdict == "error" and not claim.gpus:
+        # No test has had the GPU, and another machine's may work.
         raise Transient((claim.reason or "the runner broke")[:_LONGEST_REASON])
     told = {name: getattr(claim, name) for name in ("load", "gpus", "drift", "versions")}
     return told | (_measured(sent, claim) if sent.bench else _tested(sent, claim, recorded))

@@ -1,6 +1,7 @@
 """Reads a stranger's bundle as data, to make another of its wheel and tests with our own runner and rules."""
 
 import dataclasses
+import re
 import shutil
 import zipfile
 import zlib
@@ -19,6 +20,7 @@ from kernelkiln.receipt import Receipt
 from kernelkiln.runner.plan import Plan
 
 _UNPACKED_LIMIT, _PLAN_LIMIT, _MOST_FILES = 8_000_000_000, 64_000_000, 200_000
+_WHEEL = re.compile(r"[\w.+!]+(-[\w.+!]+){4,5}\.whl", re.ASCII)
 _DAMAGED = (OSError, EOFError, RuntimeError, ValueError, TypeError, LookupError, zipfile.BadZipFile, zlib.error)
 
 
@@ -58,7 +60,7 @@ def unpack(bundle: Path, folder: Path) -> Unpacked:
         wheel = _inside(folder / "wheel", claim.wheel.file or "")
         with zipfile.ZipFile(wheel) as archive:
             _check_size(archive)
-        if wheel.suffix != ".whl" or wheel.parent.name != "wheel" or digest.of_file(wheel) != claim.wheel.sha256:
+        if not _WHEEL.fullmatch(claim.wheel.file or "") or digest.of_file(wheel) != claim.wheel.sha256:
             raise ValueError("its wheel is not the one that it describes")
         root = folder / "project"
         root.mkdir(exist_ok=True)

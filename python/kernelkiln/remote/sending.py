@@ -51,6 +51,7 @@ class Sending:
         self.mask = Mask(destination.secrets())
         self.story = record.RemoteRun(url=destination.remote.url, name=destination.name, bundle_sha256=sent.sha256)
         self._receipt = receipt
+        self._folders: list[str] = []
 
     @property
     def receipt(self) -> Receipt:
@@ -89,7 +90,8 @@ class Sending:
             print(line, file=log)
             self.source.progress.note(line)
 
-        attempt = Attempt(self.destination, self._order(), self.source, self.bundle, self.sent, Stream(self.mask, show))
+        stream = Stream(self.mask, show)
+        attempt = Attempt(self.destination, self._order(), self.source, self.bundle, self.sent, stream, self._folders)
         print(f"== attempt {len(self.story.attempts) + 1}", file=log)
         try:
             changes = self._outcome(attempt)

@@ -90,8 +90,7 @@ class Slurm:
                     "Put it on the PATH of a shell that is not interactive." if address.host else "Name a login host."
                 )
                 raise BadInput(f"there is no sbatch on {address.host or 'this machine'}. {cure}")
-            # A wrong partition or account shows before an image is sent.
-            job.sbatch("--test-only", "--wrap=true")
+            job.rehearse()
             yield Lease(machine, launch=job.run)
 
 
@@ -104,6 +103,14 @@ class _Job:
 
     def shell(self) -> Shell:
         return Shell(self.machine, time.monotonic() + 5 * 60)
+
+    def rehearse(self) -> None:
+        """A wrong partition or account shows before an image is sent. Nodes that are down may come back."""
+        try:
+            self.sbatch("--test-only", "--wrap=true")
+        except InfrastructureError as error:
+            if isinstance(error, Transient) or re.search("invalid|unrecognized", str(error), re.IGNORECASE):
+                raise
 
     def sbatch(self, *arguments: str) -> str:
         status, output = self.shell().attempt(_SUBMIT, "sbatch", *sbatch_options(self.order), *arguments)

@@ -1,6 +1,6 @@
 """supervise.py: runs the bundle in this folder as order.json says, and leaves ending.json and no process.
 
-It ends the run when time is up, when the folder is removed, and, if tethered, when stdin closes.
+It ends the run when time is up, when the bundle is removed, and, if tethered, when stdin closes.
 """
 
 from __future__ import annotations
@@ -72,11 +72,12 @@ def supervise(work: Path, order: dict[str, Any]) -> dict[str, Any]:
     if order["tethered"]:
         threading.Thread(target=stop_with_stdin, daemon=True).start()
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    sha256 = hashlib.sha256((work / "bundle.pyz").read_bytes()).hexdigest()
+    bundle = work / "bundle.pyz"
+    sha256 = hashlib.sha256(bundle.read_bytes()).hexdigest()
     deadline, announced = time.monotonic() + order["seconds"], False
     command = [sys.executable, "bundle.pyz", *order["arguments"]]
     runner = subprocess.Popen(command, cwd=work, stdin=subprocess.DEVNULL, start_new_session=True)
-    while runner.poll() is None and time.monotonic() < deadline and work.exists() and not stop.wait(0.05):
+    while runner.poll() is None and time.monotonic() < deadline and bundle.exists() and not stop.wait(0.1):
         announced = announced or announce_failure(work)
     ending = {"bundle_sha256": sha256, "status": runner.returncode, "out_of_time": time.monotonic() >= deadline}
     runner.terminate()
