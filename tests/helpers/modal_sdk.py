@@ -1,4 +1,4 @@
-"""Stands in for Modal's service. Each call must fit the signature of the installed SDK, which is never itself called."""
+"""Stands in for Modal. Each call must fit the signature of the installed SDK, which is never itself called."""
 
 import asyncio
 import contextlib

@@ -11,10 +11,10 @@ from helpers.runpod import POD_KEY
 
 class Containers:
     def __init__(self):
-        self.names = {}
+        self.names, self.variables = {}, {}
 
     def start(self, pod):
-        variables = {**pod["env"], "RUNPOD_API_KEY": POD_KEY, "RUNPOD_POD_ID": pod["id"]}
+        variables = {**pod["env"], **self.variables, "RUNPOD_API_KEY": POD_KEY, "RUNPOD_POD_ID": pod["id"]}
         options = [f"--env={name}={value}" for name, value in variables.items()]
         # A network with a proxy in its way needs this machine's certificates.
         if (certificates := os.environ.get("SSL_CERT_FILE")) and Path(certificates).is_file():

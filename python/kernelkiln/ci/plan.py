@@ -11,8 +11,6 @@ from kernelkiln.matrix import Matrix
 from kernelkiln.matrix.model import Tier
 from kernelkiln.project import history
 
-_USUAL_TIERS = ("label", "manual")
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -65,12 +63,10 @@ class Plan:
         return [name for name in self.matrix.targets if name in wanted]
 
     def in_tier(self, tier: Tier) -> list[str]:
-        on_gpu = self.on_gpu(tier)
-        return [name for name, target in self.matrix.targets.items() if name in on_gpu or tier in (target.tiers or ())]
+        return [name for name in self.matrix.targets if tier in self.matrix.tiers_of(name)]
 
     def on_gpu(self, tier: Tier) -> list[str]:
-        tiers = {name: target.tiers for name, target in self.matrix.targets.items() if self.matrix.gpu_of(name)}
-        return [name for name, own in tiers.items() if tier in (_USUAL_TIERS if own is None else own)]
+        return list(filter(self.matrix.gpu_of, self.in_tier(tier)))
 
     def runner(self, name: str) -> list[str]:
         """The labels of the machine that has a target's GPU, or that reaches its remote."""

@@ -4,6 +4,7 @@ import configparser
 import contextlib
 import os
 import re
+import threading
 import time
 import tomllib
 from collections.abc import Callable
@@ -111,6 +112,9 @@ def image_line(order: Order) -> str:
 
 def to_the_end(action: Callable[[], T], on_interrupt: Callable[[], None]) -> T:
     """Ctrl-C takes effect after `action`, unless that fails: its error matters more."""
+    # No other thread gets Ctrl-C, and none may start a pool once the main one has ended.
+    if threading.current_thread() is not threading.main_thread():
+        return action()
     interrupted = False
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(action)

@@ -38,9 +38,10 @@ class RunPod:
     @contextlib.contextmanager
     def acquire(self, order: Order, meter: Meter) -> Iterator[Lease]:
         openssh = login.openssh_packages(order.note) if order.image or order.remote.stock_image else {}
-        tag, deadline = Tag.of(order), time.monotonic() + order.seconds
+        tag = Tag.of(order)
         with api.connect() as client, login.new_keys() as keys:
             wanted = requests(order, tag, keys.variables(api.address(), tag.expires, openssh))
+            deadline = time.monotonic() + order.seconds
             with pods.rented(client, wanted, meter, order.note, deadline) as pod:
                 order.note(f"rented pod {pod.id}, {meter.gpu_type}; waiting for its sshd")
                 door = login.wait_for_sshd(client, pod.id, meter, deadline)
