@@ -18,18 +18,18 @@ REMOTE = $(if $(ON),--on $(call quote,$(ON))) $(if $(REUSE),--reuse) $(if $(DRY_
 NAMED = $(foreach name,$(TARGETS),$(call quote,$(name)))
 INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help validate list lock clean publish release ci report test lint pins always
+.PHONY: help validate list lock doctor reap clean publish release ci report test lint pins always
 .SUFFIXES:
 
 help:
 	@echo 'make check-TARGET      build it and run its CPU suites'
 	@echo 'make test-TARGET       the same, then its GPU suites; ON=ssh://box runs those there'
 	@echo 'make build-TARGET, bundle-TARGET, bench-TARGET, shell-TARGET, reproduce-TARGET, nix-TARGET, image-IMAGE'
-	@echo 'make list, validate, lock, ci, report, clean'
+	@echo 'make list, validate, lock, doctor, reap, ci, report, clean'
 	@echo 'make publish REGISTRY=R [TARGETS="A B"], release TARGETS="A B"'
 	@echo "make test, lint        kiln's own checks"
 
-validate list lock: $(SETUP)
+validate list lock doctor reap: $(SETUP)
 	$(KILN) $@ $(FILE)
 
 ci: $(SETUP)

@@ -1,32 +1,37 @@
 """The `kiln` command. It parses and prints; the logic is elsewhere."""
 
 import gc
+import importlib
 import signal
 import sys
 import traceback
+from typing import TYPE_CHECKING
 
 from kernelkiln.errors import InfrastructureError, KilnError, from_os_error
 from kernelkiln.progress import say
 
-__all__ = ["main"]
+if TYPE_CHECKING:
+    import typer
+
+__all__ = ["application", "main"]
+
+# Importing one registers its commands. The help lists them in this order.
+_COMMANDS = ("init", "describe", "images", "runs", "audit", "doctor", "upkeep", "nix", "delivery", "reap")
+
+
+def application() -> "typer.Typer":
+    for module in _COMMANDS:
+        importlib.import_module(f"{__name__}.{module}")
+    from kernelkiln.cli.app import app
+
+    return app
 
 
 def main() -> None:
     # Imports are most of a build that has nothing to do, and they make no garbage.
     gc.disable()
-    from kernelkiln.cli import (  # noqa: F401  (they register commands)
-        audit,
-        delivery,
-        describe,
-        doctor,
-        images,
-        init,
-        nix,
-        reap,
-        runs,
-        upkeep,
-    )
-    from kernelkiln.cli.app import Shared, app
+    app = application()
+    from kernelkiln.cli.app import Shared
 
     gc.freeze()
     gc.enable()
