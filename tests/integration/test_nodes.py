@@ -6,11 +6,11 @@ import shlex
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
 from helpers.bundles import make_bundle, suite
+from helpers.driver import fake_driver
 from helpers.parts import require
 from helpers.slurm import slurm
 from kernelkiln.runner.plan import GpuNeed
@@ -39,15 +39,13 @@ WIDE = {"launcher": "mpirun", "nodes": 2, "timeout": 300}
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    require("mpirun", "cc", "pgrep")
-    driver = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).parents[1] / "unit/fake_libcuda.c"
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", driver / "libcuda.so.1"], check=True)
+    require("mpirun", "pgrep")
+    driver = fake_driver(tmp_path_factory.mktemp("driver"))
 
     def in_allocation(folder, suites, env, **changes):
         bundle = make_bundle(folder, {"test_a.py": TESTS}, suites, **changes)
         script = shlex.join([sys.executable, str(bundle)])
-        env = {**os.environ, **cluster.env, "LD_LIBRARY_PATH": str(driver), "FAKE_GPUS": "90", **env}
+        env = {**os.environ, **cluster.env, **driver, **env}
         subprocess.run(["sbatch", "--wait", "--nodes=2", "--gres=gpu:1", f"--wrap={script}"], cwd=folder, env=env)
         assert not list(folder.glob("out/t/kiln-*"))
         return json.loads((folder / "out/t/receipt.json").read_text())

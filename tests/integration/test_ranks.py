@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,6 +11,7 @@ import pytest
 
 from helpers.bundles import PASSING, make_bundle, run_bundle, suite
 from helpers.parts import require, require_engine
+from helpers.servers import wait_until
 from kernelkiln import matrix, runtime
 from kernelkiln.bundle.execute import execute
 from kernelkiln.cache import Cache
@@ -99,13 +99,6 @@ def living(mark):
     return found.stdout.split()
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 @pytest.mark.parametrize("keys", [{}, {"launcher": "mpirun", "ranks": 2}], ids=["plain", "mpirun"])
 @pytest.mark.parametrize("ending", ["by itself", "SIGKILL"])
 def test_no_process_outlives_its_suite(tmp_path, keys, ending):
@@ -116,10 +109,10 @@ def test_no_process_outlives_its_suite(tmp_path, keys, ending):
     env = {**os.environ, "MARK": mark, "TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, bundle], cwd=tmp_path, env=env, stdout=subprocess.DEVNULL) as runner:
         try:
-            wait_until(lambda: len(living(mark)) == keys.get("ranks", 1))
+            wait_until(lambda: len(living(mark)) == keys.get("ranks", 1), "the daemons", 120)
             if ending == "SIGKILL":
                 runner.kill()
-                wait_until(lambda: not living(mark))
+                wait_until(lambda: not living(mark), "the daemons to end", 120)
         finally:
             go.touch()
     assert (runner.returncode, living(mark)) == (-9 if ending == "SIGKILL" else 0, [])

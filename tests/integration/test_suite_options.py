@@ -6,6 +6,12 @@ from xml.etree import ElementTree
 import pytest
 
 from helpers.bundles import PASSING, make_bundle, run_bundle, suite
+from helpers.driver import fake_driver
+from helpers.projects import edit, kiln, write
+from kernelkiln.bundle.file import read_plan
+from kernelkiln.receipt import Receipt
+from kernelkiln.runner.plan import GpuNeed
+from kernelkiln.runner.rules import judge_target
 
 FIRST = "import os\ndef test_first():\n    assert 'SEEN' not in os.environ\n    os.environ['SEEN'] = '1'\n"
 FAILS = "def test_fails():\n    assert 1 == 2\n"
@@ -105,3 +111,33 @@ def test_a_missing_wrapper_stops_only_its_own_suite(tmp_path, where, code, cure)
     assert (status, receipt["suites"]["a"]["ran"], receipt["suites"]["b"]["passed"]) == (code, False, 1)
     assert "suite a needs no-such-checker" in receipt["reason"]
     assert cure in receipt["reason"]
+
+
+def test_a_gpu_only_run_is_never_passed_and_its_records_complete_a_check(tmp_path):
+    suites = {"cpu": suite("test_a.py"), "gpu": suite("test_a.py", gpu=True)}
+    bundle = make_bundle(tmp_path, {"test_a.py": PASSING}, suites, gpu=GpuNeed("nvidia", None, 1, ["9.0"], "12.8"))
+    held = Receipt.model_validate(run_bundle(bundle, "--check")[1]).suites
+    code, receipt = run_bundle(bundle, "--gpu-only", env=fake_driver(tmp_path))
+    assert (code, receipt["verdict"], receipt["suites"]["cpu"]["ran"]) == (0, "partial", False)
+    (file,) = tmp_path.glob("out/t/records-*")
+    assert judge_target(read_plan(bundle), {"gpu": file.read_bytes()}, held).verdict == "passed"
+
+
+def test_a_jit_target_is_incomplete_where_triton_cannot_reach_the_gpu(tmp_path):
+    torch = "import types\n__version__ = '2.10.0'\nversion = types.SimpleNamespace(cuda='12.8', hip=None)\n"
+    suites, need = {"gpu": suite("test_a.py", gpu=True)}, GpuNeed("nvidia", None, 1, [], "12.8")
+    wheel = {"pkg.py": "", "torch.py": torch}
+    bundle = make_bundle(tmp_path, {"test_a.py": PASSING}, suites, wheel, gpu=need, jit=True)
+    code, receipt = run_bundle(bundle, env=fake_driver(tmp_path))
+    assert (code, receipt["suites"]["gpu"]["ran"]) == (3, False)
+    assert "there is no Triton here" in receipt["reason"]
+
+
+def test_the_keys_work_from_a_matrix(project):
+    keys = "files: [tiny], isolate: true, wrapper: tools/wrap.sh, min-passed: 2"
+    edit(project / "matrix.yaml", "paths: [tests]", f"paths: [tests], {keys}")
+    files = {"pytest.ini": "[pytest]\npythonpath = .\n", "tools/wrap.sh": '#!/bin/sh\nWRAPPED="a b" exec "$@"\n'}
+    write(project, files | {"tests/test_wrapped.py": FILES["test_wrapped.py"]})
+    (project / "tools/wrap.sh").chmod(0o755)
+    kiln(project, "test", "cpu", "--runtime", "docker")
+    assert "file tests/test_wrapped.py" in (project / "out/cpu/suite-unit.log").read_text()

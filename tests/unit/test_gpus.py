@@ -1,10 +1,9 @@
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from helpers.bundles import make_bundle, run_bundle, suite
-from helpers.parts import require
+from helpers.driver import fake_driver
 from helpers.projects import write
 from kernelkiln.engine.gpus import host_config
 from kernelkiln.runner import gpus
@@ -41,11 +40,7 @@ def test_narrowing_stays_within_what_a_scheduler_gave():
 
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
-    require("cc")
-    folder = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).with_name("fake_libcuda.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
-    return str(folder)
+    return fake_driver(tmp_path_factory.mktemp("driver"))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +58,7 @@ def test_the_probe_tells_no_gpu_from_a_broken_one(tmp_path, monkeypatch, driver,
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     test = "import os\ndef test_sees_the_hopper():\n    assert os.environ['CUDA_VISIBLE_DEVICES'] == '1'\n"
     bundle = make_bundle(tmp_path, {"test_g.py": test}, {"g": suite("test_g.py", gpu=True)}, gpu=HOPPER)
-    status, receipt = run_bundle(bundle, env={"LD_LIBRARY_PATH": driver, "FAKE_GPUS": found, "FAKE_FAULT": fault})
+    status, receipt = run_bundle(bundle, env={**driver, "FAKE_GPUS": found, "FAKE_FAULT": fault})
     assert (status, receipt["suites"]["g"]["ran"]) == (code, code == 0)
     assert reason in (receipt["reason"] or "")
     assert [gpu["arch"] for gpu in receipt["gpus"]] == (["9.0"] if code == 0 else [])

@@ -146,7 +146,7 @@ def _bad_ending(
         # A hook can change the exit status after the session has ended with another.
         for code in {status, events["finished"][-1]["status"]} - {0}:
             if code != _NO_TESTS:
-                yield f"pytest did not end well: {describe_status(code)}"
+                yield f"pytest{' or its wrapper' * bool(suite.wrapper)} did not end well: {describe_status(code)}"
             elif not narrowed and "uncollected" not in events:
                 yield "pytest found no test to run"
 

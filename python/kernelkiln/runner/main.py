@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import signal
 import sys
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +52,25 @@ def run(bundle: zipfile.ZipFile, plan: Plan, request: Request) -> dict[str, Any]
     # Ranks on other nodes must see the workspace, and only the results' folder is known to be shared.
     shared = request.out if request.goal in ("test", "gpu") and min(plan.nodes, starters.nodes_here()) > 1 else None
     try:
-        with tempfile.TemporaryDirectory(prefix="kiln-", dir=shared) as folder:
-            receipt = session.receipt(session.run(Workspace(Path(folder).resolve(), bundle, plan)), None)
+        with _scratch(shared) as folder:
+            receipt = session.receipt(session.run(Workspace(folder, bundle, plan)), None)
     except Stop as stop:
         receipt = session.receipt(stop.verdict, stop.reason)
     except OSError as error:
         receipt = session.receipt("error", str(error))
     write_receipt(request.out, receipt)
     return receipt
+
+
+@contextlib.contextmanager
+def _scratch(parent: Path | None) -> Iterator[Path]:
+    folder = tempfile.TemporaryDirectory(prefix="kiln-", dir=parent)
+    try:
+        yield Path(folder.name).resolve()
+    finally:
+        # NFS keeps a file that another node still has open, which is no reason to lose the verdict.
+        with contextlib.suppress(OSError):
+            folder.cleanup()
 
 
 def write_receipt(out: Path, receipt: dict[str, Any]) -> None:

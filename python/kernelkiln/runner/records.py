@@ -101,7 +101,8 @@ def read_lines(file: Path) -> list[Record]:
 def parse(data: bytes) -> Evidence:
     """Raises Malformed, and nothing else, whatever the bytes."""
     try:
-        document = json.loads(data)
+        # JSON can spell half a character, which no receipt or terminal takes.
+        document = json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError) as error:
         raise Malformed(f"they are not JSON ({error})") from None
     check(document, {"version": int}, "the file")

@@ -134,14 +134,17 @@ def _never_taken_up(plan: Plan, name: str, suites: Mapping[str, SuiteResult]) ->
     def taken_up(test: str) -> bool:
         if test in heir.tests:
             return test in ran
-        # With a GPU a test's parameters may differ, and a module or a folder turns into its tests.
-        inside = "" if test == "." else (f"{test}::", f"{test}/")
-        return test.partition("[")[0] in functions or any(each.startswith(inside) for each in ran)
+        # With a GPU a test's parameters may differ, a module may turn into its tests, or be skipped as a whole.
+        return test.partition("[")[0] in functions or any(_holds(test, each) or _holds(each, test) for each in ran)
 
     for giver, suite in plan.suites.items():
         if suite.defers_to == name:
             deferred = [test for test, outcome in suites[giver].tests.items() if outcome == "deferred"]
             yield from listed(f"did not run what suite {giver} deferred", [t for t in deferred if not taken_up(t)])
+
+
+def _holds(outer: str, inner: str) -> bool:
+    return outer == "." or inner.startswith((f"{outer}::", f"{outer}/"))
 
 
 def _with_problems(result: SuiteResult, more: Iterable[str]) -> SuiteResult:

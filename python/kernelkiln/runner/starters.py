@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -21,6 +22,8 @@ _OPEN_MPI = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
+# It also refuses to start with no ssh, even when it has no other machine to reach.
+_NO_SSH = {"OMPI_MCA_plm_rsh_agent": "false", "PRTE_MCA_plm_ssh_agent": "false"}
 _LOOPBACK = "127.0.0.1"
 
 
@@ -38,7 +41,8 @@ def programs(suite: SuitePlan) -> list[str]:
 def on_each_node(nodes: int, command: Sequence[str]) -> list[str]:
     """The first of them is the node that runs the batch script, and so the runner."""
     counts = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--relative=0"]
-    return ["srun", *counts, "--overlap", "--export=ALL", "--kill-on-bad-exit=1", "--mpi=none", *command]
+    sharing = ["--overlap", "--cpu-bind=none", "--mpi=none"]
+    return ["srun", *counts, *sharing, "--export=ALL", "--kill-on-bad-exit=1", *command]
 
 
 def command(suite: SuitePlan, rank_command: Sequence[str], path: str) -> tuple[list[str], dict[str, str]]:
@@ -50,7 +54,8 @@ def command(suite: SuitePlan, rank_command: Sequence[str], path: str) -> tuple[l
     if suite.launcher == "mpirun":
         placing = ["-N" if _is_open_mpi(path) else "-ppn", str(per_node)] if placed else []
         meeting = {"MASTER_ADDR": host, "MASTER_PORT": str(_free_port())}
-        return ["mpirun", "-n", str(suite.ranks), *placing, *rank_command], {**_OPEN_MPI, **meeting}
+        env = {**_OPEN_MPI, **({} if shutil.which("ssh", path=path) else _NO_SSH), **meeting}
+        return ["mpirun", "-n", str(suite.ranks), *placing, *rank_command], env
     torchrun = [sys.executable, "-m", "torch.distributed.run"] if _has_torch() else ["torchrun"]
     torchrun += [f"--nnodes={suite.nodes}", f"--nproc_per_node={per_node}", "--max_restarts=0", "--no_python"]
     torchrun += ["--monitor_interval=1"]
