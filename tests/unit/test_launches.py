@@ -3,11 +3,14 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from helpers.projects import make_wheel
+from helpers.projects import PYPROJECT, make_wheel, write
 from helpers.receipts import H100, made, save
 from helpers.recording import judged, kernel
+from kernelkiln import matrix
 from kernelkiln.audit import triton_kernels
-from kernelkiln.bundle.launches import is_torchs_too
+from kernelkiln.audit.check import Audit
+from kernelkiln.audit.kernel import Kernel
+from kernelkiln.bundle.launches import is_torchs_too, launch_plan
 from kernelkiln.remote.record import RemoteRun
 from kernelkiln.report import model, page, summary, terminal
 from kernelkiln.runner import coverage
@@ -43,7 +46,7 @@ SCALED = launched("_ZN2ns5scaleIfEEvv", "_ZN2at7softmaxEv")
         ([SCALED], None, None),
         ([launched("void ns::scale<double>()", demangled=True)], ["<double>"], None),
         ([launched(triton=["pkg.made.at_run_time"])], None, None),
-        ([launched("_ZN2at7softmaxEv", "norm")], None, "only 2 of torch"),
+        ([launched("_ZN2at7softmaxEv", "norm")], None, "only of others (2)"),
         ([], None, "must-launch: []"),
         ([], [], None),
         ([SCALED, launched(triton=["pkg.rows.norm"])], ["^scale$", "^ns::scale$", "^norm$", r"rows\."], None),
@@ -122,7 +125,9 @@ def test_the_summary_says_what_is_not_proven():
         "never launched: pkg.rows.norm, softmax",
     ]
     opted_out = launch_lines(receipt_of(run_of(rule=LaunchRule([]), a=[STARTED])).as_json())
-    assert opted_out[0] == "launches in a: no kernel family of the wheel; none is required (must-launch: [])"
+    assert opted_out[0] == "launches in a: none of the wheel's; none is required (must-launch: [])"
+    unproven = model.Run(receipt_of(run_of(a=[GAP])), None)
+    assert unproven.cell("a") == ("incomplete", "no test, launches unproven")
     older = made("passed", suites={"a": SuiteResult(ran=True, gpu=True), "b": SuiteResult(gpu=True)})
     assert launch_lines(older.as_json()) == ["launches in a: not recorded"]
 
@@ -175,3 +180,26 @@ def host(x):
 def test_an_instance_of_torchs_template_is_the_projects_only_if_torch_cannot_have_it(arguments, shared):
     family = "at::native::vectorized_elementwise_kernel"
     assert is_torchs_too(f"void {family}<{arguments}>(int)", family) == shared
+
+
+def test_the_plan_has_the_matrixs_rules_and_the_audits_kernels(tmp_path):
+    text = """
+        version: 1
+        images: {cuda: {python: "3.12", torch: 2.10.0, cuda: "12.8"}}
+        targets:
+          t: {image: cuda, arch: [8.0, 9.0], min-kernel-coverage: 0.5, suites: [cpu, any, some, none, wrapped]}
+        suites:
+          cpu: {paths: [tests]}
+          any: {paths: [tests], gpu: true}
+          some: {paths: [tests], gpu: true, must-launch: [k]}
+          none: {paths: [tests], gpu: true, must-launch: []}
+          wrapped: {paths: [tests], gpu: true, wrapper: [compute-sanitizer]}
+    """
+    write(tmp_path, {"matrix.yaml": text, "pyproject.toml": PYPROJECT, "tests/test_a.py": ""})
+    compiled = [Kernel("k", "k", "k", ["8.0"], absent=["9.0"]), Kernel("_Z", "at::fill(int)", "at::fill", ["9.0"])]
+    audit = Audit({}, [], [], kernel_list=compiled, triton_kernels=["p.rows"])
+    assert launch_plan(matrix.load(tmp_path / "matrix.yaml"), "t", audit) == LaunchPlan(
+        [kernel("k", arch=["8.0", "9.0"], lacking=["9.0"]), kernel("p.rows", arch=[], triton=True)],
+        {"any": LaunchRule(), "some": LaunchRule(["k"]), "none": LaunchRule([]), "wrapped": LaunchRule(wrapped=True)},
+        0.5,
+    )

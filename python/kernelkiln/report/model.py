@@ -88,13 +88,15 @@ class Run:
         return sorted(families, key=lambda family: bool(family.launched))
 
     def cell(self, name: str) -> tuple[str, str]:
-        """A suite's state (absent, idle, bad or good) and its counts."""
+        """A suite's state (absent, idle, incomplete, bad or good) and its counts."""
         suite = None if self.receipt.command == "bench" else self.receipt.suites.get(name)
         if not suite or not suite.ran:
             return ("idle", "not run") if suite else ("absent", "")
         kinds = ("failed", "passed", "skipped", "xfailed", "xpassed", "deselected", "deferred")
         counts = ", ".join(f"{getattr(suite, kind)} {kind}" for kind in kinds if getattr(suite, kind)) or "no test"
         counts += f" on {suite.ranks} ranks" if suite.ranks > 1 else ""
+        if not suite.problems and suite.launches and suite.launches.unproven:
+            return "incomplete", f"{counts}, launches unproven"
         return ("bad", counts if suite.failed else f"not held: {counts}") if suite.problems else ("good", counts)
 
     def log(self, name: str) -> str:

@@ -123,10 +123,10 @@ def _owed(
 ) -> Iterator[tuple[str, str]]:
     """What is missing, and its cure."""
     if rule.must_launch is None and not own and not rule.wrapped:
-        others = f"only {foreign} of torch or other code" if foreign else "nor any other"
+        others = f", only of others ({foreign})" if foreign else ""
         cause = "Look for a fallback, or tests that chose the CPU" if shipped else "kiln found no kernel in the wheel"
         yield (
-            f"no launch of a kernel of the wheel was seen, {others}",
+            f"no launch of a kernel of the wheel was seen{others}",
             f"{cause}. If the suite needs none, set `must-launch: []`.",
         )
     for pattern in rule.must_launch or ():

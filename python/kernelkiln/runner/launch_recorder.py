@@ -26,7 +26,8 @@ RECORDS = "KILN_LAUNCH_RECORDS"
 OUTSIDE_TESTS = "(outside any test)"
 # What compute-sanitizer, Nsight Compute and Nsight Systems set in the program that they run.
 _TOOLS = ("NV_SANITIZER_INJECTION", "NV_COMPUTE_PROFILER", "NSYS_PROFILING_SESSION")
-_TESTING_PER_TAKE = 100
+# Tests run this many times longer than a reading took, and at most this many seconds, since records pile up meanwhile.
+_TESTING_PER_TAKE, _LONGEST_SPAN = 100, 0.1
 # Tests may replace the clock with one of their own.
 _clock = functools.partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 
@@ -91,7 +92,7 @@ class Recorder:
             return
         self.take(test)
         self.function, self.spans_cases = function_of(test), False
-        self.next_take = began + _TESTING_PER_TAKE * (_clock() - began)
+        self.next_take = began + min(_TESTING_PER_TAKE * (_clock() - began), _LONGEST_SPAN)
 
     def take(self, test: str | None = None) -> None:
         """Write down the launches since the last call as this test's."""

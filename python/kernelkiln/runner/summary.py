@@ -61,7 +61,7 @@ def _launches(launches: Mapping[str, Any] | None) -> Iterator[str]:
         return
     if launches["recorder"] or launches["families"]:
         count = len(launches["families"])
-        yield f"{count or 'no'} kernel {'families' if count > 1 else 'family'} of the wheel"
+        yield f"{count} kernel {'families' if count > 1 else 'family'} of the wheel" if count else "none of the wheel's"
         yield from (f"some were not recorded, as {gap}" for gap in launches["gaps"][:1])
     else:
         yield from (f"not recorded, as {gap}" for gap in launches["gaps"][:1])
