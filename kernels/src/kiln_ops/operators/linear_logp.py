@@ -1,6 +1,6 @@
 """logp of a linear layer's output, without holding that output."""
 
-from typing import Any
+from typing import Any, List  # noqa: UP035
 
 import torch
 
@@ -105,12 +105,13 @@ def _spread(gradients: list[torch.Tensor], needed: list[bool]) -> Gradients:
     return Gradients(*(next(remaining) if is_needed else None for is_needed in needed))
 
 
+# torch 2.6 infers a schema from typing.List, and not from list.
 @torch.library.custom_op("kiln_ops::linear_logp_backward", mutates_args=())
 def _linear_logp_backward(
     hidden: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None,
-    needed: list[bool],
+    needed: List[bool],  # noqa: UP006
     ids: torch.Tensor,
     stats: torch.Tensor,
     kept_matrix: torch.Tensor,
@@ -118,7 +119,7 @@ def _linear_logp_backward(
     grad_logp: torch.Tensor,
     scale: float,
     backend: str | None,
-) -> list[torch.Tensor]:
+) -> List[torch.Tensor]:  # noqa: UP006
     gradients = _empty_gradients(hidden, weight, bias, needed)
     if ids.numel() == 0:
         return [gradient.zero_() for gradient in gradients]
