@@ -46,6 +46,7 @@ targets:
     force-sm90: true
     instructions: {"9.0a": [UBLKCP, UTMALDG, HGMMA]}
     gpu: {arch: "9.0", count: 1}
+    min-kernel-coverage: 1
     suites: [dispatch, reference, triton, ops, sm90]
     benchmarks: [logp, ratio-kl, linear-logp]
     tiers: [label, merge-queue, nightly, manual]
@@ -126,6 +127,7 @@ suites:
     files: *support
     gpu: true
     min-passed: 40
+    must-launch: ["sm90::.*row_stats", "sm90::.*product"]
   gloo: &two-ranks
     paths: [tests/kernels/multi]
     files: *support
