@@ -1,6 +1,8 @@
 """The parts of a remote run that decide without touching a machine."""
 
 import dataclasses
+import functools
+import http.server
 import json
 import threading
 import time
@@ -9,13 +11,17 @@ import zipfile
 import pytest
 from pydantic import ValidationError
 
+from helpers.projects import write
+from helpers.servers import http_server
 from kernelkiln.cache import Cache
+from kernelkiln.digest import of_bytes
 from kernelkiln.errors import BadInput, InfrastructureError
 from kernelkiln.matrix.remotes import Address, Remote, parse_url
 from kernelkiln.receipt import Hashed, ImageUsed, Receipt, Wheel
 from kernelkiln.remote import containers, judging, repack, results, reuse, slurm
 from kernelkiln.remote.destination import Destination
 from kernelkiln.remote.interface import Order, Transient
+from kernelkiln.remote.onsite import wheels
 from kernelkiln.remote.output import Mask, Stream
 from kernelkiln.remote.process import ProcessMachine
 from kernelkiln.remote.record import Attempt, RemoteRun
@@ -228,3 +234,11 @@ def test_every_attempt_counts_toward_the_bill():
         .line()
         .endswith("15 GPU seconds, $0.75, 2 attempts")
     )
+
+
+def test_remote_downloads_wheels_and_asks_for_those_that_differ_from_the_lock(tmp_path, capsys):
+    served = write(tmp_path / "index", {"good.whl": "locked", "bad.whl": "changed"})
+    with http_server(functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)) as url:
+        urls = {"good.whl": f"{url}/good.whl", "bad.whl": f"{url}/bad.whl", "private.whl": ""}
+        wheels.fetch(tmp_path, [{"file": name, "url": urls[name], "sha256": of_bytes(b"locked")} for name in urls])
+    assert capsys.readouterr().out == "missing bad.whl\nmissing private.whl\n"

@@ -15,7 +15,7 @@ from kernelkiln.remote.process import ProcessMachine, pause, uninterrupted
 from kernelkiln.remote.runtimes import HOST_VARIABLES
 from kernelkiln.remote.shell import Shell, last_lines
 
-# A job gets all that sbatch has, and --export=NONE would load the user's login scripts in its place.
+# A job gets all that sbatch has. --export=NONE would also hold for its steps, whose ranks need their variables.
 _SUBMITTERS_VARIABLES = (*HOST_VARIABLES, "HOME", "USER", "LOGNAME", "LD_LIBRARY_PATH", "SLURM_CONF")
 _SUBMIT = "exec env -i " + " ".join(f'${{{name}+"{name}=${name}"}}' for name in _SUBMITTERS_VARIABLES) + ' "$@"'
 _UNREACHABLE = re.compile(r"Unable to contact slurm controller|Socket timed out|temporarily unable|Zero Bytes were")

@@ -72,7 +72,7 @@ def connect(address: Address, options: Sequence[str] = ()) -> Iterator[SshMachin
         return
     # One login for all commands. The path of a socket must be short, and TMPDIR may not be.
     with tempfile.TemporaryDirectory(prefix="kiln-ssh-", dir="/tmp") as folder:
-        arguments += ["-oControlMaster=auto", f"-oControlPath={folder}/socket", "-oControlPersist=30"]
+        arguments += ["-oControlMaster=auto", f"-oControlPath={folder}/socket", "-oControlPersist=600"]
         try:
             yield SshMachine(address.host, arguments, env)
         finally:

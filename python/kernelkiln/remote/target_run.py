@@ -101,7 +101,7 @@ class RemoteTargetRun(TargetRun):
     def _reusable(self, plan: Plan) -> Receipt | None:
         if not self.elsewhere.reuse:
             return None
-        remote = self.elsewhere.destination and self.elsewhere.destination.remote
+        remote = self.elsewhere.destination.remote if self.elsewhere.destination else None
         found = reuse.find(reuse.kept(self.matrix.out_dir, self.name), self.receipt, plan.gpu, remote)
         if isinstance(found, Receipt):
             return found
