@@ -8,7 +8,7 @@ import triton.language as tl
 import triton
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def kiln_probe(result, seed):  # type: ignore[no-untyped-def]
     offsets = tl.arange(0, 4)
     tl.store(result + offsets, offsets + seed)
