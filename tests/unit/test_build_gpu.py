@@ -122,3 +122,9 @@ def test_native_is_spelled_out_only_when_pretending():
     assert without_native(flags, "pretend 9.0 1") == ["-arch=sm_90", "-arch", "sm_90", *flags[3:]]
     assert without_native(flags, "required 9.0") == flags
     assert without_native(["--offload-arch=native"], "pretend gfx942 1") == ["--offload-arch=gfx942"]
+
+
+def test_a_build_that_wanted_a_gpu_is_told_the_key(tmp_path):
+    log = "CMake Error: native, but no GPU was detected.\nTraceback (most recent call last):\n  File\n"
+    said = str(diagnose.explain(write(tmp_path, {"build.log": log}) / "build.log", 1))
+    assert "`build-gpu`" in said and "Traceback" not in said

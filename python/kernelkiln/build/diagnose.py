@@ -1,5 +1,6 @@
 """Finds the cause in a failed build's log."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -63,4 +64,8 @@ def first_error(text: str) -> str:
     lines = [line for line in re.sub(r"\x1b\[[0-9;]*[mK]", "", text).splitlines() if line.strip()]
     found = (index for pattern in _ERRORS for index, line in enumerate(lines) if pattern.search(line))
     start = next(found, max(0, len(lines) - _EXCERPT_LINES))
-    return "\n".join(f"  {line[:300]}" for line in lines[start : start + _EXCERPT_LINES])
+    first, rest = lines[start : start + 1], lines[start + 1 : start + _EXCERPT_LINES]
+    if any(pattern.search("".join(first)) for pattern in _ERRORS):
+        # The back end's traceback says only that the tool failed.
+        rest = list(itertools.takewhile(lambda line: not line.startswith("Traceback ("), rest))
+    return "\n".join(f"  {line[:300]}" for line in (*first, *rest))
