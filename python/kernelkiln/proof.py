@@ -57,7 +57,7 @@ def prove(claim: Claim, known: Iterable[Receipt], objection: Objection, *, runti
     flaws = [beside_the_point(each) or _shortfall(each, claim.level, failures) for each in own]
     if sound := [each for each, flaw in zip(own, flaws, strict=True) if not flaw]:
         return max(sound, key=lambda each: each.verdict == "passed")
-    command = "test" if claim.level == "passed" or any(each.gpus for each in failures) else "check"
+    command = "test" if claim.level == "passed" or any(map(_on_hardware, failures)) else "check"
     cure = f"Run `kiln {command} {claim.target}{f' --runtime {runtime}' if runtime else ''}`."
     lines = dict.fromkeys(f"  {each.verdict} at {each.time}: {flaw}" for each, flaw in zip(own, flaws, strict=True))
     raise Failure(
@@ -65,11 +65,15 @@ def prove(claim: Claim, known: Iterable[Receipt], objection: Objection, *, runti
     )
 
 
+def _on_hardware(receipt: Receipt) -> bool:
+    return bool(receipt.gpus or receipt.remote)
+
+
 def _shortfall(receipt: Receipt, level: Level, failures: Sequence[Receipt]) -> str | None:
     if receipt.verdict not in _ENOUGH[level]:
         return f"that is less than `{level}`"
     for failure in failures:
         # Only a later run of the suites that failed answers a failure.
-        if (failure.time or "") >= (receipt.time or "") or (failure.gpus and not receipt.gpus):
+        if (failure.time or "") >= (receipt.time or "") or (_on_hardware(failure) and not _on_hardware(receipt)):
             return f"the same inputs failed at {failure.time}"
     return None

@@ -169,7 +169,9 @@ def keep(out_dir: Path, receipt: Receipt) -> None:
         return
     key = digest.of_value([*receipt.inputs.values(), receipt.runtime, bool(receipt.drift)])[:16]
     kinds = Counter(f"{gpu['vendor']}-{gpu['arch']}" for gpu in receipt.gpus)
-    kind = "+".join(each if count == 1 else f"{count}x{each}" for each, count in kinds.items()) or "cpu"
+    kind = "+".join(each if count == 1 else f"{count}x{each}" for each, count in kinds.items())
+    # A remote run that was cut short names no GPU, and a check must not replace its failure.
+    kind = kind or ("remote" if receipt.remote else "cpu")
     path = (
         out_dir / KEPT / receipt.target / f"{key}-{''.join(c if c.isalnum() or c in '.+' else '-' for c in kind)}.json"
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -164,4 +166,8 @@ class Session:
         (self.request.out / records.file_name(run.name)).write_bytes(data)
         result = rules.judge_suite(self.plan, run.name, data, narrowed=bool(self.request.pytest_args))
         run.write_junit(result.problems, result.seconds)
+        # A remote tells kiln of this at once. Ranks on several nodes also end when one of the nodes dies.
+        if result.problems and self.plan.suites[run.name].nodes == 1 and (path := os.environ.get("KILN_FAILURES")):
+            with contextlib.suppress(OSError), open(path, "a") as file:
+                file.write(f"suite {run.name}\n")
         return result
