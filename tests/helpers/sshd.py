@@ -3,14 +3,34 @@
 import contextlib
 import getpass
 import os
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from helpers.parts import require
 from helpers.servers import answers, free_port, wait_until
+
+# Once cut, it holds the server's side open until the server ends.
+_RELAY = """
+import os, pathlib, select, signal, socket, sys
+silent = pathlib.Path(__file__).with_name("silent")
+if silent.exists():
+    sys.exit(1)
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
+server = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+while not silent.exists():
+    for source in select.select([0, server.fileno()], [], [], 0.1)[0]:
+        if not (data := os.read(source, 65536)):
+            sys.exit()
+        server.sendall(data) if source == 0 else (sys.stdout.buffer.write(data), sys.stdout.flush())
+os.close(0), os.close(1)
+while server.recv(65536):
+    pass
+"""
 
 
 def make_key(path):
@@ -56,6 +76,21 @@ class Sshd:
     def authorize(self, public_key):
         with (self.folder / "authorized_keys").open("a") as file:
             file.write(f"{public_key.strip()}\n")
+
+    @contextlib.contextmanager
+    def silent(self):
+        """Clients that use `relay` lose their connections and get no new one. The server notices nothing."""
+        (self.folder / "silent").touch()
+        try:
+            yield
+        finally:
+            (self.folder / "silent").unlink()
+
+    def relay(self):
+        """Puts a proxy, which `silent` cuts, between clients and the server."""
+        (self.folder / "relay.py").write_text(_RELAY)
+        with (self.folder / "config").open("a") as config:
+            config.write(f"ProxyCommand {shlex.join([sys.executable, str(self.folder / 'relay.py')])} {self.port}\n")
 
     def drop_connections(self):
         """The commands that they started live on, as after a fault of the network."""

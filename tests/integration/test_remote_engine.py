@@ -51,7 +51,9 @@ def server(tmp_path, tmp_path_factory):
     podman("rmi", "--all", "--force")
 
 
-def test_image_is_sent_once_with_no_engine_here_and_ctrl_c_leaves_no_container(project, server, tmp_path):
+def test_image_goes_from_the_lock_once_and_then_comes_from_a_registry(project, server, tmp_path):
+    """One story, since each image that is made or moved takes long."""
+    require_engine()
     test = ("test", "gpu", "--on", server.url, "--runtime", "env")
     env = {**server.env, "DOCKER_HOST": f"unix://{tmp_path}/none"}
     device_tests(project, f"def test_inside(): assert not os.path.exists({str(server.home)!r})")
@@ -60,25 +62,22 @@ def test_image_is_sent_once_with_no_engine_here_and_ctrl_c_leaves_no_container(p
     assert (found["runtime"], found["build"]["runtime"], found["drift"]) == ("docker", "env", [])
     assert found["image"]["id"] in server.podman("images", "--no-trunc")
 
-    device_tests(project, "def test_waits(): print('now waiting'); time.sleep(600)")
-    with started(project, *test, env=env) as process:
-        wait_until(lambda: "now waiting" in process.log.read_text(), "the test", 300)
-        assert server.podman("ps", "--quiet")
-        process.terminate()
-        process.wait(120)
-    assert "sending image" not in process.log.read_text() and outcomes(project) == ["interrupted"]
-    assert not server.podman("ps", "--all", "--quiet")
-
-
-def test_remote_pass_proves_the_image_which_a_remote_then_pulls_by_digest(project, server, tmp_path):
-    require_engine()
-    test = ("test", "gpu", "--on", server.url, "--runtime", "docker")
-    assert "sending image" in kiln(project, *test, env=server.env).output
-    image = receipt(project, "gpu")["image"]
-    server.podman("rmi", "--all", "--force")
     with running_registry(tmp_path / "registry") as registry:
-        server.registries.write_text(f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n')
+        # The pass on the remote proves the image that the engine here makes.
         kiln(project, "publish", "gpu", "--registry", registry)
-        output = kiln(project, *test, env={**server.env, "KILN_REGISTRY": registry}).output
+
+        device_tests(project, "def test_waits(): print('now waiting'); time.sleep(600)")
+        with started(project, *test, env=env) as process:
+            wait_until(lambda: "now waiting" in process.log.read_text(), "the test", 300)
+            assert server.podman("ps", "--quiet")
+            process.terminate()
+            process.wait(120)
+        assert "sending image" not in process.log.read_text() and outcomes(project) == ["interrupted"]
+        assert not server.podman("ps", "--all", "--quiet")
+
+        device_tests(project, "def test_passes(): pass")
+        server.podman("rmi", "--all", "--force")
+        server.registries.write_text(f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n')
+        output = kiln(project, *test, env={**env, "KILN_REGISTRY": registry}).output
     assert f"pulls {registry}/gpu@sha256:" in output and "sending image" not in output
-    assert receipt(project, "gpu")["image"] == image
+    assert receipt(project, "gpu")["image"] == found["image"]

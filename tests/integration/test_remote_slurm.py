@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from helpers.parts import require
+from helpers.parts import require, require_engine
 from helpers.projects import kiln, receipt, write
 from helpers.remotes import (
     ON_HOST,
@@ -66,7 +66,7 @@ def test_targets_become_jobs_that_run_side_by_side_with_no_variable_of_the_calle
     machines = [receipt(project, name)["remote"]["attempts"][0]["machine"] for name in ("gpu", "gpu2")]
     assert sorted(machine.split()[-1] for machine in machines) == ["n1", "n2"]
     assert "TimeLimit=00:07:00" in cluster.ask("scontrol", "show", "job", machines[0].split()[1])
-    assert not list((tmp_path / "shared/runs").iterdir())
+    assert not list((tmp_path / "shared/kiln-runs").iterdir())
 
 
 def test_ranks_run_on_two_nodes_and_outlast_a_dropped_login(project, cluster, tmp_path):
@@ -120,7 +120,9 @@ def test_job_that_does_not_start_is_an_error_and_leaves_the_queue(project, clust
 
 def test_apptainer_runs_the_image_and_keeps_it(project, cluster, tmp_path):
     require("apptainer")
-    name_remote(project, "slurm:///gpu", folder=str(tmp_path / "shared"))
+    require_engine()
+    test = (*TEST[:-1], "docker")
+    name_remote(project, "slurm:///gpu", folder=str(tmp_path / "shared"), runtime="apptainer")
     write(tmp_path, {"private": ""})
     device_tests(
         project,
@@ -129,10 +131,10 @@ def test_apptainer_runs_the_image_and_keeps_it(project, cluster, tmp_path):
             assert os.environ["APPTAINER_CONTAINER"] and not os.path.exists({str(tmp_path / "private")!r})
         """,
     )
-    assert "sending image" in kiln(project, *TEST, env=cluster.env).output
+    assert "sending image" in kiln(project, *test, env=cluster.env).output
     found = receipt(project, "gpu")
     assert (found["runtime"], found["drift"]) == ("apptainer", []) and found["image"]["id"].startswith("sha256:")
-    assert "sending image" not in kiln(project, *TEST, env=cluster.env).output
+    assert "sending image" not in kiln(project, *test, env=cluster.env).output
     assert receipt(project, "gpu")["image"] == found["image"]
 
 

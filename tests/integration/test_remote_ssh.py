@@ -54,7 +54,7 @@ def test_lock_in_a_folder_is_installed_once_and_its_pass_is_reused(project, serv
     there = (project / "out/gpu/remote.log").read_text()
     assert "suite device" in there and "suite unit" not in there
     assert "test_device" in (project / "out/gpu/junit-device.xml").read_text()
-    assert logins(server) == 1 and not list(server.home.glob(".cache/*/runs/*"))
+    assert logins(server) == 1 and not list(server.home.glob(".cache/*/kiln-runs/*"))
 
     assert "reused the GPU run" in kiln(project, *TEST, "--reuse", env=server.env).stdout
     assert logins(server) == 1 and receipt(project, "gpu")["suites"]["device"]["passed"] == 1
@@ -102,6 +102,31 @@ def test_failure_is_not_retried_though_the_host_then_goes_for_good(project, serv
         server.drop_connections()
         assert process.wait(300) == 1, process.log.read_text()
     assert outcomes(project) == ["finished"] and "test_fails" in receipt(project, "gpu")["reason"]
+
+
+def test_failure_while_the_connection_is_silently_lost_is_found_by_the_next_attempt(project, server, tmp_path):
+    mark, lost = tmp_path / "began", tmp_path / "lost"
+    device_tests(
+        project,
+        f"""
+        def test_flaky():
+            if not os.path.exists({str(mark)!r}):
+                open({str(mark)!r}, "w").close()
+                while not os.path.exists({str(lost)!r}):
+                    time.sleep(0.1)
+                assert False
+        """,
+    )
+    name_remote(project, server.url, retries=10, **ON_HOST)
+    server.relay()
+    with started(project, *TEST, env=server.env) as process:
+        wait_until(mark.exists, "the test", 300)
+        with server.silent():
+            wait_until(lambda: "trying again" in process.log.read_text(), "the fault", 300)
+            lost.touch()
+            wait_until(lambda: list(server.home.glob(".cache/*/kiln-runs/*/work/failures")), "the failure", 300)
+        assert process.wait(300) == 1, process.log.read_text()
+    assert "test_flaky" in receipt(project, "gpu")["reason"]
 
 
 def test_failure_that_looks_like_a_fault_is_not_retried(project, server):

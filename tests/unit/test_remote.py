@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import http.server
 import json
+import os
 import threading
 import time
 import zipfile
@@ -25,7 +26,7 @@ from kernelkiln.remote.onsite import wheels
 from kernelkiln.remote.output import Mask, Stream
 from kernelkiln.remote.process import ProcessMachine
 from kernelkiln.remote.record import Attempt, RemoteRun
-from kernelkiln.remote.shell import Shell, Survey
+from kernelkiln.remote.shell import Shell, Survey, survey
 from kernelkiln.remote.site import Site
 from kernelkiln.runner.plan import Drift, GpuNeed, Plan, SuitePlan
 from kernelkiln.runner.records import Evidence, Process, Run
@@ -242,3 +243,18 @@ def test_remote_downloads_wheels_and_asks_for_those_that_differ_from_the_lock(tm
         urls = {"good.whl": f"{url}/good.whl", "bad.whl": f"{url}/bad.whl", "private.whl": ""}
         wheels.fetch(tmp_path, [{"file": name, "url": urls[name], "sha256": of_bytes(b"locked")} for name in urls])
     assert capsys.readouterr().out == "missing bad.whl\nmissing private.whl\n"
+
+
+def test_only_kilns_own_old_runs_are_swept(tmp_path):
+    write(tmp_path, {"runs/experiment/checkpoint": "", "kiln-runs/old/log": "", "kiln-runs/new/log": ""})
+    for name in ("runs/experiment", "kiln-runs/old"):
+        os.utime(tmp_path / name, (0, 0))
+    survey(Shell(ProcessMachine(), time.monotonic() + 60), str(tmp_path))
+    assert sorted(path.name for path in tmp_path.glob("*runs/*")) == ["experiment", "new"]
+
+
+def test_reuse_knows_the_strict_name_of_a_gpu_type():
+    earlier = PASSED.but(remote=RemoteRun(url="modal://", gpu_type="H100!"))
+    h100, h200 = (Remote.model_validate({"url": "modal://", "gpu-types": name}) for name in ("H100", "H200"))
+    assert reuse.find([earlier], BUILT, NEED, h100) == earlier
+    assert "gpu-types" in reuse.find([earlier], BUILT, NEED, h200)

@@ -3,8 +3,11 @@
 import contextlib
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import tenacity
 
 from kernelkiln.errors import InfrastructureError
 from kernelkiln.remote import results, runtimes
@@ -12,7 +15,7 @@ from kernelkiln.remote.destination import Destination
 from kernelkiln.remote.folder import chunks_of
 from kernelkiln.remote.image_source import ImageSource
 from kernelkiln.remote.interface import Launch, Lease, Meter, Order, OutOfTime, Transient
-from kernelkiln.remote.judging import Sent
+from kernelkiln.remote.judging import Sent, failure_in
 from kernelkiln.remote.onsite import supervise
 from kernelkiln.remote.output import Stream
 from kernelkiln.remote.results import Returned
@@ -24,6 +27,8 @@ from kernelkiln.runner.load import Where
 _FOR_SET_UP, _FOR_RESULTS = 6 * 3600, 600
 # The supervisor ends the run at the limit, and needs a moment to say so.
 _GRACE = 20
+# This also ends a run that is still going.
+_REMOVE = 'rm -rf "$1" || { chmod -R u+rwx "$1"; rm -rf "$1"; }'
 # What a node wrote to a shared file system can take a while to show on the login host.
 _AWAIT = 'for _ in $(seq 30); do ls "$1" >/dev/null; [ -e "$1/$2" ] && break; sleep 1; done'
 
@@ -36,11 +41,12 @@ class Attempt:
     bundle: Path
     sent: Sent
     stream: Stream
-    # The folders of the attempts before this one, whose tests may not know that their connection is lost.
-    folders: list[str]
+    earlier: Sequence["Attempt"]
     meter: Meter = field(default_factory=Meter)
     returned: Returned = field(default_factory=Returned)
     setting: Setting | None = None
+    # The folder of a run whose results have not been read.
+    unread: str | None = None
 
     @property
     def where(self) -> Where:
@@ -50,20 +56,22 @@ class Attempt:
         return "locked" if same_lock and "host" not in runtimes_used else "foreign"
 
     def run(self) -> None:
-        provider = self.destination.provider
+        provider, left = self.destination.provider, None
         try:
             with provider.acquire(self.order, self.meter) as lease:
                 shell = Shell(lease.machine, time.monotonic() + (self._left if provider.rents else _FOR_SET_UP))
                 site = Site(shell, survey(shell, self.order.remote.folder), self.order, self.source)
-                if self.folders and not provider.rents:
-                    shell.tidy('rm -rf "$@"', *self.folders)
-                self.folders.append(site.run_folder)
+                if not provider.rents:
+                    self._settle_earlier(shell)
                 try:
                     shell.require("making a folder", 'umask 077; mkdir -p "$1/work" "$1/scratch"', site.run_folder)
                     self._use(lease, site)
+                except Transient:
+                    left = self.unread
+                    raise
                 finally:
-                    if not provider.rents:
-                        shell.tidy('rm -rf "$1" || { chmod -R u+rwx "$1"; rm -rf "$1"; }', site.run_folder)
+                    if not (provider.rents or left):
+                        shell.tidy(_REMOVE, site.run_folder)
         finally:
             self.meter.stop()
             self.stream.finish()
@@ -72,9 +80,20 @@ class Attempt:
     def _left(self) -> float:
         return self.order.seconds - self.meter.seconds
 
+    def _settle_earlier(self, shell: Shell) -> None:
+        """Tests go on when a connection is lost in silence. If one of them failed meanwhile, that stands."""
+        for lost in (each for each in self.earlier if each.unread):
+            results.collect(shell, f"{lost.unread}/work", self.sent.expected, lost.returned)
+            shell.tidy(_REMOVE, str(lost.unread))
+            lost.unread = None
+            if failure_in(self.sent, lost.returned, None):
+                self.returned, self.setting = lost.returned, lost.setting
+                raise InfrastructureError("its connection was lost, and the next attempt only fetched its results.")
+
     def _use(self, lease: Lease, site: Site) -> None:
         self.setting = setting = runtimes.prepare(site, runs_image=lease.runs_image)
         self._send(site, setting, scheduled=bool(lease.launch))
+        self.unread = site.run_folder
         try:
             with self.source.progress.step("remote", f"running on {self.order.remote.url} ({setting.runtime})"):
                 self._launch(lease, site, setting)
@@ -123,8 +142,11 @@ class Attempt:
     def _collect(self, site: Site, tries: int) -> None:
         """A connection that drops only now is no reason to run the tests again."""
         shell = Shell(site.shell.machine, time.monotonic() + _FOR_RESULTS)
-        for _ in range(tries - 1):
-            with contextlib.suppress(Transient):
-                return results.collect(shell, site.work, self.sent.expected, self.returned)
-            time.sleep(1)
-        return results.collect(shell, site.work, self.sent.expected, self.returned)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Transient),
+            stop=tenacity.stop_after_attempt(tries),
+            wait=tenacity.wait_fixed(1),
+            reraise=True,
+        )
+        retrying(results.collect, shell, site.work, self.sent.expected, self.returned)
+        self.unread = None

@@ -13,10 +13,7 @@ from kernelkiln.remote.shell import last_lines
 from kernelkiln.remote.site import KEPT_VARIABLES, Setting, Site, Unavailable
 
 _NO_SOURCE = "the image has a base and is not published, and no engine answers here to make it"
-_BUILD_SIF = """
-"$1" build --disable-cache "$3.part" "$2" && echo "$5" >"$3.id" && "$1" exec --containall "$3.part" "$6" -c ""
-&& mv "$3.id" "$4.id" && mv "$3.part" "$4"
-"""
+_BUILD_SIF = '"$1" build --disable-cache "$3" "$2" && echo "$5" >"$3.id" && mv "$3.id" "$4.id" && mv "$3" "$4"'
 # With a clean environment, the GPUs that Slurm granted must be named again.
 _EXEC_SIF = """
 for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
@@ -89,7 +86,8 @@ def _bring(site: Site, engine: str, info: str) -> dict[str, Any]:
         contextlib.closing(source.archive()) as tar,
     ):
         file = site.upload(tar, "image.tar.gz")
-        site.shell.require("loading the image", '"$1" load --quiet --input "$2" && rm "$2"', engine, file)
+        # Podman does not read a gzipped archive.
+        site.shell.require("loading the image", 'gzip -dc "$2" | "$1" load --quiet && rm "$2"', engine, file)
     if inspected := _inspect(site, engine, info):
         return inspected
     raise Unavailable("its engine loaded the image, but reports something else under that name")
@@ -124,9 +122,12 @@ def in_apptainer(site: Site) -> Setting:
         status, image_id = site.shell.attempt('[ -f "$1" ] && cat "$1.id"', sif)
         if status or site.source.id not in (None, image_id):
             image_id = _build_sif(site, program, sif)
+    options = ["--containall", "--no-privs", *(["--no-eval"] if program == "apptainer" else [])]
+    status, output = site.shell.attempt('"$@" -c ""', program, "exec", *options, sif, Layout(image).python)
+    if status:
+        raise Unavailable(f"{program} cannot run the image: {last_lines(output)}")
     gpu = {"nvidia": ["--nv"], "amd": ["--rocm"]}[site.order.gpu.vendor] if site.order.gpu else []
     # Without --workdir, a contained /tmp holds only a few megabytes.
-    options = ["--containall", "--no-eval"] if program == "apptainer" else ["--containall"]
     options += [f"--workdir={site.run_folder}/scratch", f"--bind={site.work}:{WORK}", f"--pwd={WORK}", *gpu]
     inside = [program, "exec", *options, sif, Layout(image).python, f"{WORK}/supervise.py"]
     command = ["sh", "-c", " ".join(_EXEC_SIF.split("\n")), "sh", *inside]
@@ -137,8 +138,7 @@ def _build_sif(site: Site, program: str, sif: str) -> str:
     source, progress = site.source, site.source.progress
 
     def build(origin: str, image_id: str) -> tuple[int, str]:
-        staged, python = f"{site.run_folder}/image", Layout(source.image).python
-        return site.shell.attempt(_BUILD_SIF, program, origin, staged, sif, image_id, python)
+        return site.shell.attempt(_BUILD_SIF, program, origin, f"{site.run_folder}/image.sif", sif, image_id)
 
     if (published := source.published) and source.id in (None, published.id):
         with progress.step("remote image", f"the remote pulls {published.ref}"):
@@ -158,5 +158,5 @@ def _build_sif(site: Site, program: str, sif: str) -> str:
         status, output = build(f"docker-archive:{file}", source.id)
         site.shell.tidy('rm "$1"', file)
     if status:
-        raise Unavailable(f"{program} cannot make or run the image: {last_lines(output)}")
+        raise Unavailable(f"{program} cannot make the image: {last_lines(output)}")
     return source.id

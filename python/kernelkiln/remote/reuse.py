@@ -8,6 +8,7 @@ from kernelkiln import receipt as receipts
 from kernelkiln.errors import BadInput
 from kernelkiln.matrix.remotes import Remote
 from kernelkiln.receipt import Receipt
+from kernelkiln.remote.record import RemoteRun
 from kernelkiln.runner.gpus import rejection
 from kernelkiln.runner.plan import GpuNeed
 
@@ -55,12 +56,19 @@ def _objection(earlier: Receipt, need: GpuNeed | None, remote: Remote | None) ->
     if need and (len(earlier.gpus) < need.count or any(rejection(gpu, need) for gpu in earlier.gpus)):
         return "the last pass was on another kind of GPU"
     story = earlier.remote
-    if remote and remote.gpu_types and (story and story.gpu_type) not in remote.gpu_types:
+    if remote and remote.gpu_types and not _had_one_of(remote, story):
         return "the last pass was not on one of this remote's `gpu-types`"
     # Nothing else tells which GPU a remote has, short of taking it.
     if not (need and need.arch) and (story and story.url) != (remote and remote.url):
         return "the last pass was elsewhere, and the target declares no `arch` under `gpu` to compare"
     return None
+
+
+def _had_one_of(remote: Remote, story: RemoteRun | None) -> bool:
+    if not story or not story.gpu_type:
+        # Modal does not say which of several types it gave.
+        return bool(story and (story.url, remote.address.scheme) == (remote.url, "modal"))
+    return story.gpu_type.rstrip("!") in (name.rstrip("!") for name in remote.gpu_types)
 
 
 def _refuted(earlier: Receipt, same: Iterable[Receipt]) -> str | None:

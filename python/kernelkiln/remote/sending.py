@@ -51,7 +51,7 @@ class Sending:
         self.mask = Mask(destination.secrets())
         self.story = record.RemoteRun(url=destination.remote.url, name=destination.name, bundle_sha256=sent.sha256)
         self._receipt = receipt
-        self._folders: list[str] = []
+        self._attempts: list[Attempt] = []
 
     @property
     def receipt(self) -> Receipt:
@@ -91,7 +91,8 @@ class Sending:
             self.source.progress.note(line)
 
         stream = Stream(self.mask, show)
-        attempt = Attempt(self.destination, self._order(), self.source, self.bundle, self.sent, stream, self._folders)
+        attempt = Attempt(self.destination, self._order(), self.source, self.bundle, self.sent, stream, self._attempts)
+        self._attempts = [*self._attempts, attempt]
         print(f"== attempt {len(self.story.attempts) + 1}", file=log)
         try:
             changes = self._outcome(attempt)

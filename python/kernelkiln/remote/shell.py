@@ -14,10 +14,10 @@ from kernelkiln.remote.process import uninterrupted
 
 _KEPT_OUTPUT = 2**20
 _GZIP = 31
-# The folder is private, and runs that a killed kiln left there go after the longest that a run may take.
+# Runs that a killed kiln left go after the longest that one may take. The folder may also hold its user's own `runs`.
 _SURVEY = """
-umask 077; cd; mkdir -p -- "$1/runs" "$1/envs" "$1/images" && cd -- "$1" || exit;
-find runs -mindepth 1 -maxdepth 1 -mtime +14 -exec rm -rf {} + 2>/dev/null;
+umask 077; cd; mkdir -p -- "$1/kiln-runs" "$1/envs" "$1/images" && cd -- "$1" || exit;
+find kiln-runs -mindepth 1 -maxdepth 1 -mtime +14 -exec rm -rf {} + 2>/dev/null;
 echo "folder=$(pwd -P)"; echo "platform=$(uname -sm)"; echo "user=$(id -u):$(id -g)"; echo "path=$PATH";
 for name in docker podman apptainer singularity; do command -v $name >/dev/null && echo "programs=$name"; done;
 for node in /dev/nvidiactl /dev/dxg /dev/kfd /dev/dri/renderD*; do

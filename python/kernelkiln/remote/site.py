@@ -29,7 +29,7 @@ class Site:
     @property
     def run_folder(self) -> str:
         """This attempt's. Tests in a container see only its `work`."""
-        return f"{self.survey.folder}/runs/{self.order.target}-{self.order.attempt}"
+        return f"{self.survey.folder}/kiln-runs/{self.order.target}-{self.order.attempt}"
 
     @property
     def work(self) -> str:
