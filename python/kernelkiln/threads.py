@@ -1,7 +1,7 @@
 """Running steps side by side."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from kernelkiln import interrupt
@@ -15,10 +15,22 @@ def each_in_parallel(function: Callable[[T], R], items: Iterable[T], workers: in
     if workers == 1:
         return list(map(function, items))
     pool = ThreadPoolExecutor(workers)
+    futures: list[Future[R]] = []
     try:
-        return list(pool.map(function, items))
+        futures.extend(pool.submit(function, item) for item in items)
+        return [future.result() for future in futures]
     except KeyboardInterrupt:
         interrupt.request()
         raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        _outlast_interrupts([future for future in futures if not future.cancel()])
+        pool.shutdown()
+
+
+def _outlast_interrupts(running: list[Future[R]]) -> None:
+    """A second Ctrl-C would cut a join short, and with it a thread that is deleting a pod."""
+    while not all(future.done() for future in running):
+        try:
+            wait(running)
+        except KeyboardInterrupt:
+            interrupt.request()

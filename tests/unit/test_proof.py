@@ -6,6 +6,7 @@ from kernelkiln.errors import Failure
 from kernelkiln.proof import Claim, prove
 from kernelkiln.publish.push import objection
 from kernelkiln.receipt import Hashed, ImageUsed
+from kernelkiln.remote.record import RemoteRun
 from kernelkiln.runner.plan import Drift
 
 IMAGE = ImageUsed(id="sha256:1")
@@ -58,3 +59,11 @@ def test_a_test_with_no_gpu_erases_no_check(tmp_path):
     for verdict in ("checked", "incomplete"):
         receipts.keep(tmp_path, made(verdict))
     assert for_image("checked", *map(receipts.read, receipts.files_in([tmp_path]))).verdict == "checked"
+
+
+def test_a_check_does_not_answer_a_remote_failure_that_named_no_gpu(tmp_path):
+    cut_short = made("failed", time="2026-01-02T00:00:00Z", remote=RemoteRun(url="ssh://box"))
+    for each in (cut_short, made("checked", time="2026-01-03T00:00:00Z")):
+        receipts.keep(tmp_path, each)
+    with pytest.raises(Failure, match="the same inputs failed"):
+        for_image("checked", *map(receipts.read, receipts.files_in([tmp_path])))
