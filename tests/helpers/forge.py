@@ -59,6 +59,8 @@ def expand(value, context):
 
 def holds(node, context, so_far_good):
     condition = node.get("if", "'yes'").removeprefix("${{").removesuffix("}}")
+    if condition == "failure()":
+        return not so_far_good
     return (so_far_good or "always()" in condition or "cancelled()" in condition) and evaluate(condition, context)
 
 

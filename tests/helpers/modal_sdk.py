@@ -118,7 +118,7 @@ class Service:
         self.enter, self.sandboxes, self.terminate_faults = enter, [], []
         self.after_create = lambda: returning(None)
         self._entrypoint = modal.Image.entrypoint
-        lookup = like_aio(modal.App.lookup, lambda name, create_if_missing: returning(name))
+        lookup = like_aio(modal.App.lookup, lambda name, create_if_missing: returning(SimpleNamespace(app_id=name)))
         patch(modal.App, "lookup", lookup)
         patch(modal.Secret, "from_name", like(modal.Secret.from_name, lambda name: name))
         patch(modal.Image, "from_registry", like(modal.Image.from_registry, self._image))
@@ -141,7 +141,8 @@ class Service:
         await self.after_create()
         return sandbox
 
-    async def _list(self, tags):
+    async def _list(self, app_id, tags):
+        """The SDK deprecates a list with no app."""
         for sandbox in self.running:
-            if tags.items() <= sandbox.tags.items():
+            if sandbox.request["app"].app_id == app_id and tags.items() <= sandbox.tags.items():
                 yield sandbox

@@ -101,7 +101,6 @@ def test_with_no_published_image_the_lock_is_installed_on_a_stock_one(cloud, pro
 
 
 def test_a_pod_that_cannot_start_sshd_says_why_at_once(cloud, project):
-    name_remote(project, "runpod://", retries=0)
     cloud.machines.variables["PATH"] = "/kiln/venv/bin"
     assert "Add openssh to its `conda`" in kiln(project, *SEND, expect=4).output
     assert (len(cloud.created), cloud.pods) == (1, {})

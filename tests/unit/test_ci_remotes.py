@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from helpers.ci_remotes import MATRIX
+from helpers.forge import GitHub
 from helpers.projects import write
 from kernelkiln import matrix
 from kernelkiln.ci import files
@@ -76,6 +77,15 @@ def test_builds_get_the_tags_and_submodules_that_they_need(generated, tmp_path):
     assert asking["check"]["jobs"]["check"]["steps"][0]["with"] == wanted
     assert asking[".gitlab-ci"]["variables"] == {"GIT_DEPTH": "0", "GIT_SUBMODULE_STRATEGY": "recursive"}
     assert "variables" not in generated[".gitlab-ci"]
+
+
+@pytest.mark.parametrize(("status", "sent"), [(0, True), (1, False)])
+def test_only_a_target_whose_check_held_leaves_a_bundle_to_send(generated, tmp_path, status, sent):
+    kiln = f'#!/bin/sh\n[ "$1" != check ] || exit {status}\n[ "$1" != bundle ] || install -D /dev/null out/a/a.pyz'
+    (write(tmp_path / "bin", {"kiln": kiln}) / "kiln").chmod(0o755)
+    job, github = generated["check"]["jobs"]["check"], GitHub(tmp_path, tmp_path, tmp_path / "bin")
+    assert github.run_job(job | {"steps": job["steps"][2:]}, {"matrix.target": "a"}) is sent
+    assert (github.artifacts / "check-a/a.pyz").exists() is sent
 
 
 def test_a_cluster_that_no_runner_can_reach_is_refused(tmp_path):

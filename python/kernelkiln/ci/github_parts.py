@@ -1,6 +1,7 @@
 """What GitHub's workflows share: pinned actions, the set-up, and the workflows that others call."""
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -98,6 +99,8 @@ def check_workflow(plan: Plan) -> Node:
         action("actions/cache", cache, "inputs.cache"),
         {"run": plan.kiln('bundle "$TARGET" --runtime docker')},
         {"run": plan.kiln('check "$TARGET" --runtime docker')},
+        # GPU jobs go on when another target has failed, and none must be paid for this one.
+        {"if": "failure()", "run": f'rm -f {shlex.quote(plan.beside("out"))}/"$TARGET/$TARGET.pyz"'},
         *results(plan, "check"),
     ]
     keys = {

@@ -61,13 +61,18 @@ def rented(order: Order, gpus: list[str], lifetime: int, meter: Meter) -> Iterat
 def of_project(project: str) -> list[Rented]:
     async def listed() -> list[Rented]:
         found = []
-        async for sandbox in modal.Sandbox.list.aio(tags={_PROJECT: project}):
+        for sandbox in await _tagged({_PROJECT: project}):
             tags = await sandbox.get_tags.aio()
             if (tag := Tag.parse(tags.get(_TAG, ""))) and tag.project == project:
                 found.append(Rented(sandbox.object_id, tag, functools.partial(_end, [sandbox], tags)))
         return found
 
     return call(listed(), time.monotonic() + _SHORT_SECONDS)
+
+
+async def _tagged(tags: Mapping[str, str]) -> list[modal.Sandbox]:
+    app = await modal.App.lookup.aio(APP, create_if_missing=True)
+    return [each async for each in modal.Sandbox.list.aio(app_id=app.app_id, tags=dict(tags))]
 
 
 async def _prepare(order: Order) -> tuple[modal.App, modal.Image]:
@@ -84,7 +89,7 @@ async def _first_command(sandbox: modal.Sandbox) -> None:
 def _end(known: Sequence[modal.Sandbox], tags: Mapping[str, str]) -> None:
     async def terminate() -> None:
         # A request that failed, or was cancelled, may still have made one.
-        for sandbox in known or [each async for each in modal.Sandbox.list.aio(tags=dict(tags))]:
+        for sandbox in known or await _tagged(tags):
             with contextlib.suppress(modal.exception.NotFoundError):
                 await sandbox.terminate.aio()
 

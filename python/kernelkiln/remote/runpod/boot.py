@@ -5,6 +5,7 @@ The tests log in as another user, who cannot read the variables of root's proces
 
 import glob
 import hashlib
+import io
 import json
 import os
 import pwd
@@ -14,10 +15,12 @@ import subprocess
 import threading
 import time
 import urllib.request
+import zipfile
 from pathlib import Path
 
 USER = "kiln"
 FAILED = "kiln cannot start sshd: "
+HOPELESS = "the image has none. Add openssh to its `conda`, or name another `stock-image`."
 _OWN = Path("/var/kiln-pod")
 _HOME = Path("/home/kiln")
 _HIDDEN = ("RUNPOD_", "KILN_POD", "JUPYTER_", "PUBLIC_KEY", "HOME=", "USER=", "HOSTNAME=", "PWD=", "SHLVL=")
@@ -76,19 +79,17 @@ def _from_apt() -> "str | None":
 
 
 def _from_conda(channel: str, packages: dict[str, str]) -> str:
-    """An image that is only a lock has no installer, and its CMake unpacks conda's packages."""
-    if not packages or not shutil.which("cmake"):
-        raise OSError("the image has none. Add openssh to its `conda`, or name another `stock-image`.")
+    """An image that is only a lock has no installer, but it can unpack conda's packages."""
+    if not packages or not shutil.which("zstd"):
+        raise OSError(HOPELESS)
     for path, sha256 in packages.items():
         with urllib.request.urlopen(f"{channel}/{path}", timeout=60) as reply:
             data = reply.read()
         if hashlib.sha256(data).hexdigest() != sha256:
             raise OSError(f"{path} has another hash than the channel's index gives.")
-        (_OWN / "package").write_bytes(data)
-        _run("cmake", "-E", "tar", "xf", "package")
-        for part in _OWN.glob("*.tar.zst"):
-            _run("cmake", "-E", "tar", "xf", part.name)
-            part.unlink()
+        for part in _archives(path, data):
+            (_OWN / "archive").write_bytes(part)
+            _run("tar", "--no-same-owner", "-xf", "archive")
         # Programs look for their parts where they were built.
         for entry in json.loads((_OWN / "info/paths.json").read_text())["paths"]:
             built = Path(entry.get("prefix_placeholder", _OWN))
@@ -96,6 +97,13 @@ def _from_conda(channel: str, packages: dict[str, str]) -> str:
                 built.parent.mkdir(parents=True, exist_ok=True)
                 built.symlink_to(_OWN)
     return f"{_OWN}/bin/sshd"
+
+
+def _archives(path: str, package: bytes) -> list[bytes]:
+    if not path.endswith(".conda"):
+        return [package]
+    with zipfile.ZipFile(io.BytesIO(package)) as outer:
+        return [outer.read(name) for name in outer.namelist() if name.endswith(".tar.zst")]
 
 
 def _prepare(host_key: str, public_key: str) -> None:

@@ -110,7 +110,8 @@ def wait_for_sshd(api: Api, pod_id: str, meter: Meter, deadline: float) -> Endpo
         if pod.ssh.direct and greeting.startswith("SSH-"):
             return pod.ssh.direct
         if greeting.startswith(boot.FAILED):
-            raise Transient(f"in pod {pod_id}, {greeting}")
+            fault = InfrastructureError if boot.HOPELESS in greeting else Transient
+            raise fault(f"in pod {pod_id}, {greeting}")
         if time.monotonic() > give_up:
             lacking = "no answer from sshd" if pod.ssh.direct else "no public port"
             raise Transient(f"pod {pod_id} is {pod.status}, with {lacking} after {START_SECONDS / 60:.0f} minutes.")
