@@ -103,7 +103,7 @@ class _Rental:
 
     def remove(self) -> None:
         deleted: set[str] = set()
-        until = time.monotonic() + LATE_SECONDS
+        until, was_last_look = time.monotonic() + LATE_SECONDS, False
         try:
             while True:
                 for pod_id in sorted(self.known - deleted):
@@ -111,8 +111,9 @@ class _Rental:
                     self.meter.stop()
                     self.note(f"deleted pod {pod_id}")
                     deleted.add(pod_id)
-                if len(deleted) >= self.possible or time.monotonic() > until:
+                if len(deleted) >= self.possible or was_last_look:
                     return
+                was_last_look = time.monotonic() > until
                 time.sleep(LATE_SECONDS / 10)
                 persistently(self._listed)
         except InfrastructureError as error:
