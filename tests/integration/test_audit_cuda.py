@@ -55,9 +55,11 @@ SOURCES = {
         #endif
         __global__ void stub_silent(float* x) { OR(); }
         __global__ void stub_trap(float* x) { OR(__trap()); }
-        __global__ void stub_assert(float* x) { OR(assert(false)); }
+        struct Large { float values[500]; };
+        __global__ void stub_assert(float* x, Large) { OR(assert(false)); }
         __global__ void stub_print(float* x) { OR(if (!threadIdx.x) printf("not on %d", __LINE__)); }
         __global__ void checks(float* x) { assert(*x > 0); }
+        __global__ void prints(int n) { printf("%d", n); }
         __global__ void stores(float* x) { *x = 1; }
     """,
     "lacking.cu": """
@@ -168,10 +170,10 @@ def test_a_kernel_that_one_architecture_lacks_fails_until_the_cure_is_followed(w
 def test_a_body_that_is_compiled_out_is_no_code(wheel):
     stubs = wheel("stubs")
     message = refusal(stubs, ["8.0", "9.0a"])
-    assert set(re.findall(r"kernel (\w+)\(float\*\) is an empty stub on 8.0", message)) == STUBS
+    assert set(re.findall(r"kernel (\w+)\(.*\) is an empty stub on 8.0", message)) == STUBS
     found = held_to(stubs, ["8.0+PTX", "9.0a"], {"^stub_": ["9.0a"]})
     others = ["5.2", "8.0", "8.0+PTX", "12.0"]
-    expected = {"checks": [], "stores": []} | dict.fromkeys(STUBS, others)
+    expected = {"checks": [], "prints": [], "stores": []} | dict.fromkeys(STUBS, others)
     assert {kernel.family: kernel.empty for kernel in found.kernel_list} == expected
     assert found.undeclared == ["5.2", "12.0"]
 

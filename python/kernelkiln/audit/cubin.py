@@ -20,6 +20,8 @@ _UNKNOWN_STACK = 0xFFFFFFFF
 _EMPTY_EXIT, _EMPTY_EXIT_BEFORE_VOLTA = 0x10, 0x30
 # One that prints or asserts takes a few dozen instructions.
 _STUB_SIZE = 0x400
+# Opcodes.
+_LDCU, _LDC_BEFORE_VOLTA, _WITH_CONSTANT_BEFORE_VOLTA = 0x7AC, 0xEF9, range(0x40, 0x54)
 
 Attributes = dict[int, list[int]]
 
@@ -96,11 +98,20 @@ def _is_stub(text: Span, own: Attributes, major: int) -> bool:
     if len(own[_PARAM_CBANK]) != 2 or (exits and not own[_SYSCALL_OFFSETS]):
         return False
     size, start = divmod(own[_PARAM_CBANK][1], 2**16)
-    return size > 0 and not _mentions(text.read(), range(start, start + size), major)
+    return size > 0 and not any(start <= offset < start + size for offset in _constants(text.read(), major))
 
 
-def _mentions(code: bytes, offsets: range, major: int) -> bool:
-    """Whether any instruction has one of these offsets where a constant's address can stand."""
-    width, shifts = (16, (32, 37, 38)) if major >= 7 else (8, (18, 20))
-    words = (int.from_bytes(code[at : at + 8], "little") for at in range(0, len(code), width))
-    return any(word >> shift & 0xFFFF in offsets for word in words for shift in shifts)
+def _constants(code: bytes, major: int) -> Iterator[int]:
+    """The offsets that instructions may read in the constant bank that holds parameters. It errs towards more."""
+    for at in range(0, len(code), 16 if major >= 7 else 8):
+        word = int.from_bytes(code[at : at + 8], "little")
+        if major >= 7:
+            bank, offset = word >> 54 & 0x1F, word >> (37 if word & 0xFFF == _LDCU else 38) & 0xFFFF
+        elif word >> 52 == _LDC_BEFORE_VOLTA:
+            bank, offset = word >> 36 & 0x1F, word >> 20 & 0xFFFF
+        elif word >> 56 in _WITH_CONSTANT_BEFORE_VOLTA:
+            bank, offset = word >> 34 & 0x1F, word >> 18 & 0xFFFC
+        else:
+            continue
+        if bank == 0:
+            yield offset
