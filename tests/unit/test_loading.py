@@ -26,6 +26,12 @@ def test_a_module_that_asks_for_the_gpu_waits_only_if_the_target_has_one(tmp_pat
     assert "no NVIDIA driver" in (receipt["load"]["deferred"]["pkg"] if gpu else receipt["reason"])
 
 
+def test_a_broken_fallback_is_not_taken_for_want_of_a_gpu(tmp_path):
+    files = {"pkg/__init__.py": f"try:\n    {WANTS_GPU['pkg/__init__.py']}except RuntimeError:\n    on_the_cpu()\n"}
+    status, receipt = run_bundle(bundle(tmp_path, files, gpu=GpuNeed("nvidia", None, 1, ["9.0"], "12.8")), "--check")
+    assert (status, "NameError" in receipt["reason"]) == (1, True)
+
+
 def test_a_library_that_does_not_load_fails(tmp_path):
     write(tmp_path / "path", {"torch.py": TORCH})
     made = bundle(tmp_path, {"pkg/__init__.py": "", "pkg/libops.so": "not ELF"}, libraries=["pkg/lib*.so"])

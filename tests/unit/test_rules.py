@@ -80,6 +80,7 @@ def test_records_that_come_back_cannot_overrule_a_suite_that_was_judged_here():
         (f"{B}[NOTSET]", {f"{B}[cuda]": "passed"}, None),
         (f"{B}[1]", {f"{B}[1]": "deselected", f"{B}[2]": "passed"}, "did not run what suite cpu deferred"),
         ("t/test_b.py", {"t/test_b.py::test_x": "passed"}, None),
+        ("t/test_b.py", {f"{B}[1]": "deselected", f"{B}[2]": "passed"}, "deferred: t/test_b.py"),
         ("t/test_b.py", {}, "did not run what suite cpu deferred: t/test_b.py"),
         (B, {B: "skipped"}, "not in allowed-skips"),
     ],

@@ -22,7 +22,7 @@ def load(
 ) -> Receipt:
     """Unless `exact`, the import of an earlier wheel counts if this one differs only in what that never reached."""
     runner = [digest.of_file(file) for file in bundles.runner_files()]
-    asked = [plan.modules, plan.libraries, plan.env, plan.requirements, plan.locked]
+    asked = [plan.modules, plan.libraries, plan.env, plan.requirements, plan.locked, bool(plan.gpu)]
     sha256, python = plan.receipt["wheel"]["sha256"], place.facts.python
     with zipfile.ZipFile(wheel) as archive:
         key = digest.of_value([place.facts.key, runner, asked, wheel.name, imported.all_but_python(archive)])

@@ -26,7 +26,9 @@ def want_of_gpu(error: BaseException | None) -> str | None:
         for line in str(error).splitlines():
             if _NO_GPU.search(line):
                 return f"needs a GPU: {line.strip()[:200]}"
-        error = error.__cause__ or error.__context__
+        # Any other error in a handler is a fault of the fallback, which no GPU suite would reach.
+        restates = isinstance(error, RuntimeError) and not isinstance(error, NotImplementedError)
+        error = error.__cause__ or (error.__context__ if restates else None)
     return None
 
 

@@ -121,7 +121,7 @@ def tally(outcomes: Mapping[str, tuple[str, str]], seconds: Mapping[str, float],
 
 def shortfalls(suite: SuitePlan, result: SuiteResult) -> Iterator[str]:
     """The rules for a suite as a whole, which no one file or rank has to meet."""
-    yield from listed("no test found in", _barren(suite.entries, list(result.tests)))
+    yield from listed("no test found in", barren(suite.entries, list(result.tests)))
     # Where every test needs a GPU, the default asks no more of a suite than to defer them.
     if result.passed < suite.min_passed and not (suite.min_passed == 1 and result.deferred):
         yield f"{result.passed} passed, and min-passed is {suite.min_passed}"
@@ -151,7 +151,7 @@ def _bad_ending(
                 yield "pytest found no test to run"
 
 
-def _barren(entries: Mapping[str, Sequence[str]], tests: Sequence[str]) -> list[str]:
+def barren(entries: Mapping[str, Sequence[str]], tests: Sequence[str]) -> list[str]:
     files = {test.partition("::")[0] for test in tests}
 
     def reached(path: str) -> bool:

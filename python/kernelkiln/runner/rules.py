@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from . import combine, coverage, isolation, records
 from .coverage import Coverage
-from .judge import SuiteResult, judge, listed, shortfalls
+from .judge import SuiteResult, barren, judge, listed, shortfalls
 from .launch_judge import judge_launches
 from .plan import Plan, SuitePlan
 from .records import Evidence, Malformed, Run
@@ -134,6 +134,8 @@ def _never_taken_up(plan: Plan, name: str, suites: Mapping[str, SuiteResult]) ->
     def taken_up(test: str) -> bool:
         if test in heir.tests:
             return test in ran
+        if any(outcome == "deselected" and _holds(test, each) for each, outcome in heir.tests.items()):
+            return False
         # With a GPU a test's parameters may differ, a module may turn into its tests, or be skipped as a whole.
         return test.partition("[")[0] in functions or any(_holds(test, each) or _holds(each, test) for each in ran)
 
@@ -141,6 +143,8 @@ def _never_taken_up(plan: Plan, name: str, suites: Mapping[str, SuiteResult]) ->
         if suite.defers_to == name:
             deferred = [test for test, outcome in suites[giver].tests.items() if outcome == "deferred"]
             yield from listed(f"did not run what suite {giver} deferred", [t for t in deferred if not taken_up(t)])
+            if "." in deferred:
+                yield from listed(f"did not reach what suite {giver} deferred", barren(suite.entries, list(ran)))
 
 
 def _holds(outer: str, inner: str) -> bool:
