@@ -8,6 +8,7 @@ import pytest
 
 from helpers.bundles import PASSING, make_bundle, run_bundle, suite
 from helpers.projects import write
+from kernelkiln.runner.deferral import want_of_gpu
 from kernelkiln.runner.plan import GpuNeed
 
 WANTS_GPU = {"pkg/__init__.py": "raise RuntimeError('Found no NVIDIA driver on your system')\n"}
@@ -30,6 +31,16 @@ def test_a_broken_fallback_is_not_taken_for_want_of_a_gpu(tmp_path):
     files = {"pkg/__init__.py": f"try:\n    {WANTS_GPU['pkg/__init__.py']}except RuntimeError:\n    on_the_cpu()\n"}
     status, receipt = run_bundle(bundle(tmp_path, files, gpu=GpuNeed("nvidia", None, 1, ["9.0"], "12.8")), "--check")
     assert (status, "NameError" in receipt["reason"]) == (1, True)
+
+
+def test_torchs_bare_error_for_no_architecture_is_want_of_a_gpu():
+    def _get_cuda_arch_flags():
+        return [][-1]
+
+    for function, deferred in ((_get_cuda_arch_flags, True), (lambda: [][-1], False)):
+        with pytest.raises(IndexError) as raised:
+            function()
+        assert bool(want_of_gpu(raised.value)) == deferred
 
 
 def test_a_library_that_does_not_load_fails(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Generator
 from typing import Any
 
@@ -23,6 +24,9 @@ def want_of_gpu(error: BaseException | None) -> str | None:
     seen = set()
     while error and id(error) not in seen:
         seen.add(id(error))
+        frames = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+        if isinstance(error, IndexError) and "_get_cuda_arch_flags" in frames:
+            return "needs a GPU: torch has none to compile for"
         for line in str(error).splitlines():
             if _NO_GPU.search(line):
                 return f"needs a GPU: {line.strip()[:200]}"
