@@ -1,4 +1,6 @@
 import dataclasses
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -104,3 +106,10 @@ def test_a_build_tree_is_reused_only_for_python_that_cannot_reach_the_compiler(c
     suite_files = {"tests/test_new.py", "setup.py"}
     assert python_only_changes(last, "setting", source, suite_files) == (list(change) if reused else None)
     assert python_only_changes(dataclasses.replace(last, setting="old"), "setting", source, ()) is None
+
+
+def test_a_module_that_the_back_end_runs_counts_as_read(tmp_path):
+    (tmp_path / "version.py").write_text("")
+    run = "from kernelkiln.inside.reads import watch; import sys; read = watch(sys.argv[1] + '/'); "
+    run += "exec(compile('', sys.argv[1] + '/version.py', 'exec')); print(*read)"
+    assert subprocess.check_output([sys.executable, "-c", run, tmp_path], text=True) == "version.py\n"

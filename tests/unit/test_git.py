@@ -37,6 +37,7 @@ def copy_for_build(project, work, monkeypatch):
     for name in ("HOME", "GIT_CEILING_DIRECTORIES"):
         monkeypatch.setenv(name, os.fspath(work))
     repository.make(copy.root)
+    assert not (work / ".gitconfig").exists()
     return copy.root
 
 

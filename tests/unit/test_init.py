@@ -182,6 +182,11 @@ def test_a_project_with_no_tests_gets_a_first_one(tmp_path):
     assert '["ops._C"]' in (tmp_path / "tests/test_import.py").read_text()
 
 
+def test_the_first_test_is_never_empty(tmp_path):
+    adopt(tmp_path, {"setup.py": "setup(ext_modules=[CUDAExtension(n(), ['k.cu'])])", "k.cu": ""})
+    assert "name_a_module" in (tmp_path / "tests/test_import.py").read_text()
+
+
 def test_nothing_is_overwritten_or_hidden(tmp_path):
     write(tmp_path, EXTENSION | {"matrix.yaml": "mine", "makefile": "mine"})
     (tmp_path / "flake.nix").symlink_to("gone")
@@ -204,6 +209,7 @@ def test_the_makefile_calls_kiln(tmp_path):
         ({"notes.txt": ""}, "has no setup.py or pyproject.toml"),
         ({"a/setup.py": "setup()", "b/setup.py": "setup()"}, "several projects here: a, b"),
         ({"pyproject.toml": "[project"}, "is not TOML"),
+        (TRITON | {"pyproject.toml": "[tool]\npytest = 'a'"}, "is not a table"),
         (TRITON | {"pyproject.toml": "[project]\nname = 'ops'\ndependencies = ['torch<1.9']"}, "Give --torch"),
     ],
 )

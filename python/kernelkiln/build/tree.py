@@ -17,6 +17,8 @@ from kernelkiln.runner.origins import is_test_code
 _NATIVE_SOURCES = (
     *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def"),
     *(".c", ".cc", ".cpp", ".cxx", ".cu", ".hip"),
+    # Triton's, when it compiles ahead of time.
+    *(".cubin", ".hsaco", ".fatbin", ".ptx"),
 )
 # Tools and what CMake learnt of them, but no flags: a project can add to those.
 _FOUND_BY_CMAKE = re.compile(rb"CMAKE_\w+(:(FILEPATH|INTERNAL|STATIC)|_(COMPILER|ARCHITECTURES|PLATFORM|ROCM_ROOT):)")

@@ -24,7 +24,9 @@ def files(proposal: Proposal, matrix_name: str) -> dict[str, str]:
     if not proposal.packaged:
         written["pyproject.toml"] = _pyproject(proposal)
     if not proposal.tests:
-        written[FIRST_TEST] = _template("test_import.py").replace("@MODULES@", json.dumps(proposal.modules))
+        # With no name at all pytest would skip the test. This one fails, and says why.
+        modules = proposal.modules or ["name_a_module_of_the_project_here"]
+        written[FIRST_TEST] = _template("test_import.py").replace("@MODULES@", json.dumps(modules))
     return written
 
 

@@ -28,7 +28,7 @@ def python_for(checkout: Checkout) -> str:
     in_setup = re.search(r"""python_requires\s*=\s*["']?([<>=!~][^"'\n]*)""", checkout.build_code)
     wanted = checkout.pyproject.get("project", {}).get("requires-python") or (in_setup[1] if in_setup else "")
     try:
-        allowed = SpecifierSet(wanted)
+        allowed = SpecifierSet(str(wanted))
     except InvalidSpecifier:
         return _PYTHONS[0]
     for version in _PYTHONS:

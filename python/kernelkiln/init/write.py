@@ -13,6 +13,7 @@ from kernelkiln.runner import arch as archs
 
 # make reads the first of these, so a new Makefile would be hidden by one or hide another.
 _SAME_PURPOSE = {"Makefile": ("GNUmakefile", "makefile", "Makefile")}
+_TABLES = ("project", "dependency-groups", "tool.pytest.ini_options", "tool.scikit-build.wheel")
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,20 @@ def proposed(matrix_file: Path, wishes: Wishes) -> tuple[dict[str, str], list[st
     root = matrix_file.absolute().parent.resolve()
     if not root.is_dir():
         raise BadInput(f"there is no folder {root}. Name a matrix in the project's folder.")
-    proposal = propose(Checkout(root), wishes)
+    checkout = Checkout(root)
+    _check_tables(checkout)
+    proposal = propose(checkout, wishes)
     return render.files(proposal, matrix_file.name), proposal.notes
+
+
+def _check_tables(checkout: Checkout) -> None:
+    for name in dict.fromkeys(["pyproject.toml", checkout.in_project("pyproject.toml")]):
+        for key in _TABLES:
+            value: object = checkout.toml(name)
+            for part in key.split("."):
+                value = value.get(part, {}) if isinstance(value, dict) else value
+            if not isinstance(value, dict):
+                raise BadInput(f"{checkout.root / name}: `{key}` is not a table. Correct it.")
 
 
 def initialize(matrix_file: Path, wishes: Wishes) -> Outcome:

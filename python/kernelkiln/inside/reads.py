@@ -33,6 +33,11 @@ def watch(source: str) -> set[str]:
             path = os.path.abspath(os.fsdecode(arguments[0]))
             if path.startswith(source) and is_projects_doing(sys._getframe(1)):
                 read.add(path[len(source) :])
+        # A back end may run a module to learn its version.
+        elif event == "exec":
+            path = os.path.abspath(getattr(arguments[0], "co_filename", "/"))
+            if path.startswith(source) and path.endswith(".py"):
+                read.add(path[len(source) :])
         # What another Python reads cannot be seen from here.
         elif event in _STARTS_A_PROGRAM and _PYTHON.search(repr(arguments[:2])) and is_projects_doing(sys._getframe(1)):
             read.add(ANY_FILE)

@@ -15,6 +15,7 @@ from typing import Any
 
 # Where kiln leaves the history, in the source. The flake gives the same text in a variable.
 HISTORY_FILE, HISTORY_VARIABLE = ".git/kiln.json", "KILN_HISTORY"
+_CURE = "Add it to the image's `conda`, or set `KILN_GIT: 0` in the target's `env`."
 _SOMEONE = "kiln <kiln@localhost>"
 
 
@@ -31,13 +32,16 @@ def make(source: Path) -> None:
     history = json.loads(text)
     if not shutil.which("git"):
         if history["commit"]:
-            sys.exit("kiln: error: the build asks git, and there is no git here. Add it to the image's `conda`.")
+            sys.exit(f"kiln: error: the build asks git, and there is no git here. {_CURE}")
         return
     # A project in a folder of its repository looks for it one folder up.
     top = source.parent if history["nested"] else source
     os.environ["GIT_CEILING_DIRECTORIES"] = str(top.parent)
-    # Version tools drop git's variables, so this must be a file.
-    Path.home().joinpath(".gitconfig").write_text("[safe]\n\tdirectory = *\n[core]\n\tabbrev = 7\n")
+    # Version tools drop git's variables, so this must be a file. It must not be the user's own.
+    home = source.with_name("home")
+    home.mkdir(exist_ok=True)
+    os.environ["HOME"] = str(home)
+    (home / ".gitconfig").write_text("[safe]\n\tdirectory = *\n[core]\n\tabbrev = 7\n")
     if not (top / ".git/HEAD").exists():
         _fill(top, source, history)
 
