@@ -77,6 +77,8 @@ def test_builds_get_the_tags_and_submodules_that_they_need(generated, tmp_path):
     assert asking["check"]["jobs"]["check"]["steps"][0]["with"] == wanted
     assert asking[".gitlab-ci"]["variables"] == {"GIT_DEPTH": "0", "GIT_SUBMODULE_STRATEGY": "recursive"}
     assert "variables" not in generated[".gitlab-ci"]
+    forced = generate(tmp_path / "other", MATRIX.replace("seldom: {", "seldom: {env: {KILN_GIT: 1}, "))
+    assert forced[".gitlab-ci"]["variables"] == {"GIT_DEPTH": "0"}
 
 
 @pytest.mark.parametrize(("status", "sent"), [(0, True), (1, False)])

@@ -9,6 +9,7 @@ from kernelkiln import __version__
 from kernelkiln.errors import BadInput
 from kernelkiln.matrix import Matrix
 from kernelkiln.matrix.model import Tier
+from kernelkiln.matrix.variables import target_variables
 from kernelkiln.project import history
 
 
@@ -27,7 +28,8 @@ class Plan:
         if not re.fullmatch(r"[\w.][\w ./-]*", str(file), re.ASCII):
             raise BadInput(f"a workflow cannot name '{file}'. Use letters, digits, spaces and '._-' in its path.")
         submodules = any((top / folder / ".gitmodules").is_file() for folder in file.parents)
-        plan = cls(matrix, file, history.asks(matrix.project_dir) == "tags", submodules)
+        forced = any(target_variables(target).get("KILN_GIT") == "1" for target in matrix.targets.values())
+        plan = cls(matrix, file, forced or history.asks(matrix.project_dir) == "tags", submodules)
         if strays := [name for name in plan.uploaded if name not in plan.released]:
             raise BadInput(f"{matrix.file}: ci.pypi names '{strays[0]}', which is not released. Add it to ci.release.")
         return plan
