@@ -39,6 +39,8 @@ jobs:
           restore-keys: kiln-ccache-${{ matrix.target }}-
       - run: kiln bundle "$TARGET" --runtime docker
       - run: kiln check "$TARGET" --runtime docker
+      - if: failure()
+        run: rm -f out/"$TARGET/$TARGET.pyz"
       - if: ${{ !cancelled() }}
         run: kiln report --markdown "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
