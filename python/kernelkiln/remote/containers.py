@@ -13,7 +13,11 @@ from kernelkiln.remote.shell import last_lines
 from kernelkiln.remote.site import KEPT_VARIABLES, Setting, Site, Unavailable
 
 _NO_SOURCE = "the image has a base and is not published, and no engine answers here to make it"
-_BUILD_SIF = '"$1" build --disable-cache "$3" "$2" && echo "$5" >"$3.id" && mv "$3.id" "$4.id" && mv "$3" "$4"'
+# At gzip's highest level, which is the default, a large image keeps a login host busy for long.
+_BUILD_SIF = """
+quickly=; "$1" build --help | grep -q -e --mksquashfs-args && quickly="--mksquashfs-args=-Xcompression-level 1";
+"$1" build --disable-cache ${quickly:+"$quickly"} "$3" "$2" && echo "$5" >"$3.id" && mv "$3.id" "$4.id" && mv "$3" "$4"
+"""
 # With a clean environment, the GPUs that Slurm granted must be named again.
 _EXEC_SIF = """
 for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
