@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from helpers.indexes import commit, git, index, make_sdist
-from helpers.projects import C_MODULE, edit, kiln, make_wheel, receipt, write
+from helpers.projects import C_MODULE, C_PROJECT, edit, kiln, make_wheel, receipt, write
 from kernelkiln.engine.client import Engine
 
 SETUP = """
@@ -133,3 +133,20 @@ def test_a_source_that_builds_to_other_bytes_each_time_is_named_in_the_receipt(p
     kiln(project, "build", "cpu")
     build = receipt(project)["build"]
     assert (build["reproducible"], "dice is built from source" in build["caveats"][0]) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("files", "code", "said"),
+    [
+        ({"setup.py": "import unlisted"}, 2, "No module named 'unlisted'"),
+        (C_PROJECT | {"c.c": "oops"}, 1, "c.c:1:1: error"),
+    ],
+)
+def test_a_source_that_fails_names_the_cause_and_leaves_the_lock(project, tmp_path, files, code, said):
+    before = locked(project)
+    commit(tmp_path / "broken", files)
+    write(project, {"r.txt": f"git+{(tmp_path / 'broken').as_uri()}\n"})
+    edit(project / "matrix.yaml", "project: {", "project: {requirements: [r.txt], ")
+    error = kiln(project, "lock", expect=code).stderr
+    assert said in error and "`pip-env`" in error
+    assert locked(project) == before

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from helpers.indexes import commit
 from helpers.parts import require, require_engine
 from helpers.projects import C_PROJECT, edit, kiln, make_wheel, receipt, write
 from helpers.servers import http_server
@@ -248,7 +249,7 @@ def test_mirrors_alone_give_a_wheel_and_a_shell(checkout, small, mirror, empty_n
     write(small, {"flake.nix": USERS_FLAKE % (checkout, f"mirrors = {{ {given}}};")})
     assert json.loads(zipfile.ZipFile(empty_nix.wheel(small, "v1.0")).read("seen.json")) == {
         "cwd": "/kiln/work/src",
-        "files": ["backend.py", "flake.lock", "flake.nix", "images", "nix", "pyproject.toml"],
+        "files": ["backend.py", "flake.lock", "flake.nix", "pyproject.toml"],
         "helper": HELPER_VERSION,
         "name": AWKWARD,
         "interfaces": ["lo"],
@@ -275,6 +276,35 @@ def test_a_mirror_with_the_wrong_files_is_refused(small, mirror, seeded, tmp_pat
     env = {"KILN_NIX_MIRRORS": json.dumps(mirror)}
     result = seeded.run(small, "build", '.#"wheel-v1.0"', "--no-link", "--impure", expect=1, env=env)
     assert message in result.stderr
+
+
+def test_a_sources_wheel_is_seeded_if_the_lock_pins_it(small, nix, tmp_path):
+    file = small / "images/small.lock.json"
+    *conda, helper = (lock := model.read(file)).packages
+    built = download.keep(tmp_path / "mirror/files" / helper.file, Cache.default())
+
+    def lock_as_source(wheel):
+        source = helper.model_copy(update={"file": "helper.tar.gz", "sha256": "0" * 64, "wheel": wheel})
+        file.write_text(lock.model_copy(update={"packages": (*conda, source)}).text())
+        kiln(small, "nix")
+
+    lock_as_source(None)
+    assert "helper is built from source, and the lock has no hash" in nix.refusal(small, "v1.0")
+    assert "builds helper from source" in kiln(small, "nix", "v1.0", "--store", nix.store, expect=2).stderr
+    lock_as_source(built)
+    nix.seed(small, "v1.0")
+    assert json.loads(zipfile.ZipFile(nix.wheel(small, "v1.0")).read("seen.json"))["helper"] == HELPER_VERSION
+
+
+def test_a_build_that_needs_more_than_the_sandbox_has_names_the_cure(small, nix):
+    edit(small / "matrix.yaml", "suites: [s], ", "suites: [s], build-network: true, ")
+    kiln(small, "nix")
+    assert "sandbox has no network. Use `kiln build v1.0`" in nix.refusal(small, "v1.0")
+    edit(small / "matrix.yaml", "build-network: true, env: {", "env: {KILN_GIT: 1, ")
+    head = commit(small, {})
+    kiln(small, "nix")
+    assert "KILN_HISTORY=$(kiln nix v1.0 --history)" in nix.refusal(small, "v1.0")
+    assert json.loads(kiln(small, "nix", "v1.0", "--history").stdout)["commit"] == head
 
 
 def test_an_empty_store_and_no_mirror_names_the_cure(small, empty_nix):
