@@ -8,6 +8,7 @@ from kernelkiln.inside import repository
 from kernelkiln.project import history, submodules
 from kernelkiln.project.files import source_files
 
+IN_CMAKE = {"CMakeLists.txt": "execute_process(COMMAND ${GIT_EXECUTABLE} rev-parse HEAD)"}
 DESCRIBES = {"setup.py": "version = check_output(['git', 'describe', '--tags', '--match', 'rel/*'])\n"}
 
 
@@ -21,7 +22,8 @@ DESCRIBES = {"setup.py": "version = check_output(['git', 'describe', '--tags', '
         ({"setup.py": "os.popen('git -C . describe --tags')"}, "tags"),
         ({"setup.py": "from tools import version", "tools/version.py": "run(['git',\n 'describe'])"}, "tags"),
         ({"setup.py": "run(['git', 'rev-parse', '--short', 'HEAD'])"}, "commit"),
-        ({"CMakeLists.txt": "execute_process(COMMAND ${GIT_EXECUTABLE} rev-parse HEAD)"}, "commit"),
+        (IN_CMAKE | {"pyproject.toml": "requires = ['scikit-build-core']"}, "commit"),
+        (IN_CMAKE | {"setup.py": "setup()"}, None),
         ({"setup.py": "run(['git', 'submodule', 'update', '--init'])"}, "repository"),
         ({"setup.py": "run(['git', 'rev-parse', '--show-toplevel'])"}, "repository"),
         ({"setup.py": "setup()", "docs/conf.py": "run('git describe')"}, None),

@@ -55,7 +55,9 @@ def _copies(archive: zipfile.ZipFile, source: FileSet) -> dict[str, list[str]] |
     copies: dict[str, list[str]] = {}
     for name in archive.namelist():
         with archive.open(name) as member:
-            if name.partition("/")[0].endswith(".dist-info") or member.peek(4).startswith(b"\x7fELF"):
+            # GPU code is ELF too, and may have been compiled from Python.
+            is_binary = member.peek(4).startswith(b"\x7fELF") and not name.endswith((".cubin", ".hsaco", ".co"))
+            if name.partition("/")[0].endswith(".dist-info") or is_binary:
                 continue
             if (sha256 := digest.of_bytes(member.read())) not in known:
                 return None
