@@ -56,10 +56,11 @@ def _copies(archive: zipfile.ZipFile, source: FileSet) -> dict[str, list[str]] |
     for name in archive.namelist():
         with archive.open(name) as member:
             # GPU code is ELF too, and may have been compiled from Python.
-            is_binary = member.peek(4).startswith(b"\x7fELF") and not name.endswith((".cubin", ".hsaco", ".co"))
+            start = member.read(4)
+            is_binary = start == b"\x7fELF" and not name.endswith((".cubin", ".hsaco", ".co"))
             if name.partition("/")[0].endswith(".dist-info") or is_binary:
                 continue
-            if (sha256 := digest.of_bytes(member.read())) not in known:
+            if (sha256 := digest.of_bytes(start + member.read())) not in known:
                 return None
         copies.setdefault(sha256, []).append(name)
     return copies

@@ -99,7 +99,7 @@ def _text(node: ast.AST, tree: ast.Module, seen: frozenset[str] = frozenset()) -
 
 def _from_cmake(checkout: Checkout) -> Iterator[Binary]:
     made: dict[str, tuple[str, bool, bool]] = {}
-    installed, properties = {}, dict[str, dict[str, str]]()
+    installed, properties = dict[str, str](), dict[str, dict[str, str]]()
     for file in checkout.ending("CMakeLists.txt"):
         for command, words, conditional in _commands(checkout, file):
             target, after = words[0], dict(itertools.pairwise(words))
