@@ -86,7 +86,8 @@ def test_torchs_libraries_fill_the_toolkits_gaps(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"CUDA_HOME": str(tmp_path / "cuda"), "LIBRARY_PATH": "own"})
     monkeypatch.setattr(vendor_libraries.sysconfig, "get_path", lambda name: tmp_path / "site")
     vendor_libraries.offer(tmp_path / "links")
-    assert {link.name: link.read_text() for link in (tmp_path / "links").iterdir()} == {"libcublas.so": "cublas"}
+    (link,) = (tmp_path / "links").iterdir()
+    assert link.name == "libcublas.so" and f'AS_NEEDED("{tmp_path}/site/nvidia/cublas/lib/' in link.read_text()
     assert os.environ["LIBRARY_PATH"] == f"own:{tmp_path / 'links'}"
 
 

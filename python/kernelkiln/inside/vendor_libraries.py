@@ -18,7 +18,8 @@ def offer(folder: Path) -> None:
         link = folder / (file.name.partition(".so.")[0] + ".so")
         if not link.exists() and not any(Path(env["CUDA_HOME"], own, link.name).exists() for own in _TOOLKIT_FOLDERS):
             folder.mkdir(exist_ok=True)
-            link.symlink_to(file)
+            # A linker script. find_package(Torch) asks for NVRTC, which nothing would find when the wheel is loaded.
+            link.write_text(f'INPUT(AS_NEEDED("{file}"))\n')
     if folder.exists():
         # CMake does not read the compiler's variables.
         additions = {"LIBRARY_PATH": folder, "CMAKE_LIBRARY_PATH": folder, "CMAKE_INCLUDE_PATH": env.get("CPATH", "")}
