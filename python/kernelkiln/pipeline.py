@@ -28,10 +28,8 @@ from kernelkiln.progress import Progress
 from kernelkiln.project import commit
 from kernelkiln.project.files import FileSet
 from kernelkiln.receipt import Hashed, Receipt
+from kernelkiln.runner.interface import OUTPUTS, Goal, Where
 from kernelkiln.runner.judge import SuiteResult
-from kernelkiln.runner.load import Where
-from kernelkiln.runner.main import OUTPUTS
-from kernelkiln.runner.session import Goal
 from kernelkiln.runner.verdict import Stop, Verdict
 from kernelkiln.runtime import Place, RuntimeName
 

@@ -9,8 +9,7 @@ from kernelkiln.cache import Cache
 from kernelkiln.errors import BadInput, InfrastructureError
 from kernelkiln.job import Job
 from kernelkiln.receipt import Receipt
-from kernelkiln.runner.load import Where
-from kernelkiln.runner.session import Goal
+from kernelkiln.runner.interface import Goal, Where
 from kernelkiln.runner.verdict import EXIT_CODES
 from kernelkiln.runtime import Place
 

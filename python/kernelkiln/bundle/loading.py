@@ -13,7 +13,7 @@ from kernelkiln.cache import Cache, recall, write_json
 from kernelkiln.progress import Progress
 from kernelkiln.project.files import FileSet
 from kernelkiln.receipt import Receipt
-from kernelkiln.runner.load import Where
+from kernelkiln.runner.interface import Where
 from kernelkiln.runner.plan import Plan
 
 

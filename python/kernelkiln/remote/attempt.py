@@ -21,7 +21,7 @@ from kernelkiln.remote.output import Stream
 from kernelkiln.remote.results import Returned
 from kernelkiln.remote.shell import Shell, survey
 from kernelkiln.remote.site import Setting, Site
-from kernelkiln.runner.load import Where
+from kernelkiln.runner.interface import Where
 
 # In seconds. A machine that is not rented holds no GPU while it is set up.
 _FOR_SET_UP, _FOR_RESULTS = 6 * 3600, 600

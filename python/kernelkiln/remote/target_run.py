@@ -26,8 +26,8 @@ from kernelkiln.remote.output import Mask
 from kernelkiln.remote.record import RemoteRun
 from kernelkiln.remote.sending import Sending
 from kernelkiln.runner import rules
+from kernelkiln.runner.interface import Where
 from kernelkiln.runner.judge import SuiteResult
-from kernelkiln.runner.load import Where
 from kernelkiln.runner.plan import Plan
 from kernelkiln.runner.verdict import EXIT_CODES
 from kernelkiln.runtime import Place

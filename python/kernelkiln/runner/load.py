@@ -11,15 +11,13 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from . import fit, import_check, import_trace, symbols
+from .interface import Where
 from .plan import Plan
 from .verdict import Stop
 from .workspace import NO_GPU, Workspace
-
-# The lock's own image or folder, another machine that built the wheel, or one that only received it.
-Where = Literal["locked", "builder", "foreign"]
 
 _FORK_SECONDS = 60
 _MACHINE_LACKS = re.compile(r"version `[^']+' not found|cannot open shared object file|undefined symbol")

@@ -15,16 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from . import starters
+from .interface import OUTPUTS
 from .plan import Plan
 from .session import BadArguments, Request, Session
 from .summary import summary
 from .verdict import EXIT_CODES, Stop
 from .workspace import Workspace
-
-OUTPUTS = (
-    *("receipt.json", "import.log", "probe.log"),
-    *("suite-*.log", "junit-*.xml", "records-*.json", "bench-*.log", "bench-*.json"),
-)
 
 
 def parse_arguments(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:

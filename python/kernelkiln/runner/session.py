@@ -10,17 +10,15 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from . import benchmark, coverage, fit, gpus, load, narrowing, records, rules, starters
+from .interface import Goal, Where
 from .judge import SuiteResult
 from .plan import Drift, GpuNeed, Plan
 from .suite import SuiteRun, lack_of
 from .verdict import Stop, Verdict
 from .workspace import NO_GPU, Workspace
-
-# "gpu" is the rest of "test", for a bundle whose "check" held on another machine.
-Goal = Literal["load", "check", "test", "gpu", "bench"]
 
 _USAGE_ERROR = 4
 _BAD_ARGUMENT = re.compile(rb"error: (unrecognized )?argument|file or directory not found|Wrong expression")
@@ -33,7 +31,7 @@ class BadArguments(Exception):
 @dataclass(frozen=True)
 class Request:
     goal: Goal
-    where: load.Where
+    where: Where
     out: Path
     pytest_args: Sequence[str]
 
