@@ -111,7 +111,7 @@ suites:
     min-passed: 70
   reference:
     paths: [tests/kernels/test_reference.py]
-    files: *support
+    files: [tests/kernels/support, docs/operators.md]
     min-passed: 200
   triton:
     paths: [tests/kernels/triton]

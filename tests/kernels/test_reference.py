@@ -1,5 +1,6 @@
 """The torch back end against fp64, and the checks on arguments. Needs no GPU."""
 
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -103,3 +104,14 @@ def valid_arguments(operator: str) -> dict[str, Any]:
 def test_bad_input_is_refused(operator: str, change: dict[str, Any], error: type[Exception], message: str) -> None:
     with pytest.raises(error, match=message):
         getattr(kiln_ops, operator)(**{**valid_arguments(operator), **change})
+
+
+def test_the_manuals_first_example_runs() -> None:
+    page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+    logits, ids, hidden = torch.randn(2, 4, 11), torch.randint(11, (2, 4)), torch.randn(2, 4, 8)
+    old_logp = logits.log_softmax(-1).gather(-1, ids[..., None])[..., 0]
+    names: dict[str, Any] = {"logits": logits, "policy_logits": logits, "ref_logits": logits, "old_logp": old_logp}
+    names |= {"tokens": ids, "ids": ids, "mask": ids >= 0, "hidden": hidden, "lm_head": torch.nn.Linear(8, 11)}
+    exec(page.partition("```python\n")[2].partition("```")[0], names)
+    torch.testing.assert_close(names["ratio"], torch.ones(2, 4))
+    assert names["logp"].shape == ids.shape
