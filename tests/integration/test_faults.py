@@ -33,8 +33,8 @@ def read_until(process, text):
     assert any(text in line for line in process.stderr), f"kiln never said {text!r}"
 
 
-def build_waits(project):
-    log = project / "out/cpu/build.log"
+def build_waits(project, target="cpu"):
+    log = project / "out" / target / "build.log"
     wait_until(lambda: log.exists() and "waiting" in log.read_text(), "the build")
 
 
@@ -80,7 +80,9 @@ def test_a_killed_build_leaves_no_container_and_no_green(project, number):
 def test_ctrl_c_stops_every_target(project):
     edit(project / "setup.py", "from setuptools", f"{WAITS}from setuptools")
     with started(project, "build", "*", "-j2") as process:
-        wait_until(lambda: len(containers_of(process.pid)) == 2, "both builds")
+        build_waits(project)
+        build_waits(project, "other")
+        assert len(containers_of(process.pid)) >= 2
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
         wait_until(lambda: not containers_of(process.pid), "the containers to go")
