@@ -1,0 +1,13 @@
+"""What a bundle is told and what it leaves. kiln imports this without the rest of the runner."""
+
+from typing import Literal
+
+# "gpu" is the rest of "test", for a bundle whose "check" held on another machine.
+Goal = Literal["load", "check", "test", "gpu", "bench"]
+# The lock's own image or folder, another machine that built the wheel, or one that only received it.
+Where = Literal["locked", "builder", "foreign"]
+
+OUTPUTS = (
+    *("receipt.json", "import.log", "probe.log"),
+    *("suite-*.log", "junit-*.xml", "records-*.json", "bench-*.log", "bench-*.json"),
+)
