@@ -138,4 +138,5 @@ def test_the_runner_imports_only_the_standard_library_pytest_and_what_is_under_t
             elif isinstance(node, ast.ImportFrom) and node.level != 1:
                 imported.add(node.module)
     # packaging comes with pytest.
-    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names <= {"pytest", "packaging", "torch", "triton"}
+    allowed = {"pytest", "packaging", "torch", "triton"}
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names <= allowed
