@@ -156,7 +156,7 @@ def users_project(folder, checkout, files, image, packages):
 @pytest.fixture(scope="module")
 def small_packages(cpu_image):
     packages = [*bootstrap.packages(cpu_image), *(each for each in cpu_image.lock.conda if each.name == "pip")]
-    download.fetch(packages, cpu_image.spec, Cache.default(), Progress("small"))
+    download.fetch(packages, cpu_image.spec, Cache.located(), Progress("small"))
     return packages
 
 
@@ -168,7 +168,7 @@ def small(tmp_path, checkout, small_packages):
     for package in small_packages:
         link = tmp_path / "mirror/conda" / package.subdir / package.file
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(download.path_of(Cache.default(), package))
+        link.symlink_to(download.path_of(Cache.located(), package))
     facts = {"file": wheel.name, "size": wheel.stat().st_size, "sha256": digest.of_file(wheel)}
     helper = model.Package(name="helper", version=HELPER_VERSION, index="pypi", **facts)
     return users_project(tmp_path / "small", checkout, SMALL_PROJECT, "small", [*small_packages, helper])
@@ -281,7 +281,7 @@ def test_a_mirror_with_the_wrong_files_is_refused(small, mirror, seeded, tmp_pat
 def test_a_sources_wheel_is_seeded_if_the_lock_pins_it(small, nix, tmp_path):
     file = small / "images/small.lock.json"
     *conda, helper = (lock := model.read(file)).packages
-    built = download.keep(tmp_path / "mirror/files" / helper.file, Cache.default())
+    built = download.keep(tmp_path / "mirror/files" / helper.file, Cache.located())
 
     def lock_as_source(wheel):
         source = helper.model_copy(update={"file": "helper.tar.gz", "sha256": "0" * 64, "wheel": wheel})

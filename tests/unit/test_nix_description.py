@@ -37,7 +37,7 @@ def conda_package(name, files, depends=()):
     content = stream.getvalue()
     facts = {"file": f"{name}-1-0.tar.bz2", "size": len(content), "sha256": digest.of_bytes(content)}
     package = model.Package(name=name, version="1", channel="conda-forge", subdir="noarch", depends=depends, **facts)
-    path = download.path_of(Cache.default(), package)
+    path = download.path_of(Cache.located(), package)
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(content)
     return package
@@ -61,7 +61,7 @@ def load(project):
 
 
 def refresh(project):
-    return description.refresh(load(project), Cache.default())
+    return description.refresh(load(project), Cache.located())
 
 
 def written(project):
@@ -83,7 +83,7 @@ def test_targets_with_no_base_are_described_with_their_variables(project):
 
 
 def test_the_bootstrap_holds_what_python_needs_beside_glibc(project):
-    with bootstrap.made(model.fresh(load(project), "plain"), Cache.default(), Progress("plain")) as folder:
+    with bootstrap.made(model.fresh(load(project), "plain"), Cache.located(), Progress("plain")) as folder:
         files = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
     assert files == {"bin/python", "lib/python3.12/os.py", "lib/libz.so.1", "lib/libc.so.6"}
 
@@ -95,7 +95,7 @@ def test_the_bootstrap_holds_what_python_needs_beside_glibc(project):
 def test_an_edit_makes_it_stale_and_a_refresh_needs_no_downloads(project, file, old, new):
     description.require_fresh(load(project))
     assert not refresh(project)
-    remove(Cache.default().area("downloads"))
+    remove(Cache.located().area("downloads"))
     edit(project / file, old, new)
     with pytest.raises(BadInput, match=r"is stale\. Run `kiln nix`"):
         description.require_fresh(load(project))
@@ -128,7 +128,7 @@ def test_a_wrong_bootstrap_hash_is_refused(project):
     edit(project / "nix/matrix.json", written(project)["images"]["plain"]["bootstrap"]["sha256"], "0" * 64)
     image = model.fresh(load(project), "plain")
     with pytest.raises(BadInput, match="Delete the file"):
-        seed.write_bootstrap(load(project), image, project / "mirror", Cache.default(), Progress("plain"))
+        seed.write_bootstrap(load(project), image, project / "mirror", Cache.located(), Progress("plain"))
     assert not (project / "mirror").exists()
 
 
