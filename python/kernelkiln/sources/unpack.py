@@ -1,15 +1,22 @@
 """A source's archive, as the files of a project."""
 
 import os
-import tarfile
+import sys
 import zipfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, urlsplit
 
 from kernelkiln.errors import BadInput
 from kernelkiln.inside.repository import HISTORY_FILE
 from kernelkiln.lock.model import Package
 from kernelkiln.project.files import FileSet
+
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:
+    # Debian 12's Python has no extraction filters.
+    from backports import tarfile
 
 
 def files_of(package: Package, archive: Path, folder: Path) -> FileSet:
