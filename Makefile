@@ -5,6 +5,9 @@ PYTHON ?= python3
 VENV := .venv
 MATRIX ?= matrix.yaml
 
+# Python images often set this, and every start of kiln or pytest then compiles their sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 ifndef KILN
 KILN := $(VENV)/bin/kiln
 SETUP := $(VENV)/tool.ready
@@ -75,7 +78,7 @@ nix-%: $(SETUP) always
 	$(KILN) nix $(call quote,$*) $(FILE)
 
 test: $(VENV)/dev.ready
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(VENV)/bin/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/dev.ready
 	$(VENV)/bin/ruff check .
@@ -93,6 +96,7 @@ $(VENV)/tool.ready: requirements/tool.txt pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --no-deps -r requirements/tool.txt
 	$(INSTALL) --no-deps --no-build-isolation -e .
+	$(VENV)/bin/python -m compileall -q python
 	@touch $@
 
 $(VENV)/dev.ready: requirements/dev.txt $(VENV)/tool.ready

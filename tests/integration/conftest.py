@@ -9,9 +9,9 @@ from kernelkiln.cache import Cache, remove
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
-    """A cache for these tests alone, with the user's downloads."""
+    """A cache for this worker's builds. What is slow to fetch or make is shared, with the locks that guard it."""
     usual, folder = Cache.located(), tmp_path_factory.mktemp("cache")
-    for area in ("downloads", "indexes", "pythons"):
+    for area in ("downloads", "indexes", "pythons", "envs", "locks"):
         (folder / area).symlink_to(usual.area(area))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILN_CACHE", str(folder))
