@@ -3,12 +3,15 @@
 import asyncio
 import os
 import subprocess
+import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import IO, Any
 
 import installer
 from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
+from zlib_ng import zlib_ng
 
 from kernelkiln import digest, inside, interrupt
 from kernelkiln.cache import Cache, remove
@@ -57,6 +60,16 @@ def _drop_library_rpath(conda: Path, prefix: str) -> None:
         specs.write_text(text)
 
 
+class _QuickZip(zipfile.ZipFile):
+    """Inflates with zlib-ng, in little more than half the time. zipfile has no public way to choose."""
+
+    def open(self, *arguments: Any, **options: Any) -> IO[bytes]:
+        member = super().open(*arguments, **options)
+        if getattr(member, "_compress_type", None) == zipfile.ZIP_DEFLATED:
+            vars(member)["_decompressor"] = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS)
+        return member
+
+
 def wheels(packages: Iterable[Package], folder: Path, layout: Layout, cache: Cache) -> None:
     for package in packages:
         interrupt.check()
@@ -69,8 +82,8 @@ def wheels(packages: Iterable[Package], folder: Path, layout: Layout, cache: Cac
             "headers": str(folder / "venv/include/site" / layout.python_name / package.name),
         }
         destination = SchemeDictionaryDestination(schemes, layout.python, "posix", overwrite_existing=True)
-        with WheelFile.open(download.path_of(cache, package)) as wheel:
-            installer.install(wheel, destination, {"INSTALLER": b"kiln\n"})
+        with _QuickZip(download.path_of(cache, package)) as wheel:
+            installer.install(WheelFile(wheel), destination, {"INSTALLER": b"kiln\n"})
 
 
 def virtual_environment(folder: Path, layout: Layout, interpreter: str, outer_sites: Sequence[str] = ()) -> None:
