@@ -11,7 +11,7 @@ LOGIC = """
         return 2
     def as_text():
         return 3
-    VALUE = at_import()
+    VALUE = sum([at_import()])
 """
 
 
@@ -29,10 +29,11 @@ def ran_the_back_end(project):
     return "running bdist_wheel" in (project / "out/cpu/build.log").read_text()
 
 
-def test_an_edit_inside_a_function_needs_no_back_end_and_no_import(built):
+def test_an_edit_to_functions_needs_no_back_end_and_no_import(built):
     first = receipt(built)["wheel"]["sha256"]
     assert ran_the_back_end(built)
-    edit(built / "tiny/logic.py", "return 2", "return 'a longer answer'")
+    edit(built / "tiny/logic.py", "return 2", "return helper()\ndef helper():\n    return WORDS")
+    edit(built / "tiny/logic.py", "VALUE", "WORDS = 'a longer answer'\nVALUE")
     edit(built / "tests/test_tiny.py", "42", "42 and tiny.logic.later() == 'a longer answer'")
     kiln(built, "build", "cpu")
     assert not ran_the_back_end(built)
@@ -54,6 +55,7 @@ def test_no_edit_that_breaks_the_import_is_called_built(built):
         ("return 1", "return 1 / 0", "ZeroDivisionError"),
         ("return 2", "return (", "SyntaxError"),
         ("return 2", "nonlocal nothing", "SyntaxError"),
+        ("def later():", "sum = 1\ndef later():", "TypeError"),
         ("def later():", "def later(default=unknown):", "NameError"),
     ]:
         edit(built / "tiny/logic.py", old, new)

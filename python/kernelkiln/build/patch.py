@@ -1,4 +1,4 @@
-"""Brings the last wheel up to date without the back end, after edits inside Python functions or to tests."""
+"""Brings the last wheel up to date without the back end, after edits to Python functions or to tests."""
 
 import base64
 import copy
@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelkiln import digest
+from kernelkiln.build.tree import BUILD_SCRIPTS
+from kernelkiln.project.additions import words_in
 from kernelkiln.project.files import FileSet
 from kernelkiln.project.outline import outline
 
@@ -35,8 +37,11 @@ def patched(wheel: Path, old: FileSet, new: FileSet, changed: Sequence[str], pyt
                     return None
                 before[holders[0]], after[holders[0]] = archive.read(holders[0]), text
         # What lies outside functions can be read by the back end, as a version is.
+        scripts = [name for name in old.entries if name.endswith((*BUILD_SCRIPTS, ".cfg", "meson.build"))]
         for member, text in after.items():
-            if (shape := outline(text, python)) is None or shape != outline(before[member], python):
+            texts = ((old.root / name).read_bytes() for name in scripts if old.content_sha256(name))
+            taken = words_in([before[member], *texts])
+            if (shape := outline(text, python, (), taken)) is None or shape != outline(before[member], python):
                 return None
         listing = archive.read(record)
         # The image's zlib packed the wheel. This one may stand in only if it gives the same bytes.

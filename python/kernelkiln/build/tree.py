@@ -22,7 +22,7 @@ _NATIVE_SOURCES = (
 )
 # Tools and what CMake learnt of them, but no flags: a project can add to those.
 _FOUND_BY_CMAKE = re.compile(rb"CMAKE_\w+(:(FILEPATH|INTERNAL|STATIC)|_(COMPILER|ARCHITECTURES|PLATFORM|ROCM_ROOT):)")
-_BUILD_SCRIPTS = ("CMakeLists.txt", ".cmake", "pyproject.toml", "setup.py")
+BUILD_SCRIPTS = ("CMakeLists.txt", ".cmake", "pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class LastBuild:
 
 def cmake_setting(toolchain: str, env: Mapping[str, str], source: FileSet) -> str:
     """All that can have a bearing on CMake's own variables."""
-    scripts = {name: entry for name, entry in source.entries.items() if name.endswith(_BUILD_SCRIPTS)}
+    scripts = {name: entry for name, entry in source.entries.items() if name.endswith(BUILD_SCRIPTS)}
     return digest.of_value([toolchain, dict(env), scripts])
 
 

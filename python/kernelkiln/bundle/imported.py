@@ -1,10 +1,12 @@
 """What a good import of one wheel shows about another that has the same binaries."""
 
 import zipfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from kernelkiln import digest
+from kernelkiln.project.additions import words_in
 from kernelkiln.project.outline import outline
 from kernelkiln.runner.wheel import site_path
 
@@ -45,12 +47,19 @@ def dependencies(wheel: zipfile.ZipFile, trace: dict[str, Any] | None, python: s
     return found
 
 
-def imports_alike(wheel: zipfile.ZipFile, known: dict[str, Dependency], python: str) -> bool:
-    """Whether the wheel differs only in code that the import never reached."""
+def names_within_reach(wheel: zipfile.ZipFile, known: dict[str, Dependency]) -> list[str] | None:
+    words = words_in(map(wheel.read, known))
+    return None if words is None else sorted(words)
+
+
+def imports_alike(
+    wheel: zipfile.ZipFile, known: dict[str, Dependency], names: Collection[str] | None, python: str
+) -> bool:
+    """Whether the wheel differs only in code that the import never reached. `names` were within its reach."""
     for member, old in known.items():
         text = wheel.read(member)
         if digest.of_bytes(text) != old.sha256 and not (
-            old.outline and old.outline == outline(text, python, old.called)
+            old.outline and old.outline == outline(text, python, old.called, names)
         ):
             return False
     return True

@@ -32,7 +32,8 @@ def load(
             if earlier.wheel.sha256 == sha256:
                 return earlier
             known = {name: imported.Dependency(**each) for name, each in remembered["dependencies"].items()}
-            if earlier.load and not exact and imported.imports_alike(archive, known, python):
+            names = remembered.get("names")
+            if earlier.load and not exact and imported.imports_alike(archive, known, names, python):
                 return earlier.but(load=earlier.load.model_copy(update={"carried_from": earlier.wheel.sha256}))
         with progress.step("audit", "importing the modules"), cache.scratch() as folder:
             bundles.write(folder / "load.pyz", plan, wheel, FileSet(folder, {}))
@@ -40,5 +41,6 @@ def load(
         if loaded.verdict == "built":
             found = imported.dependencies(archive, place.trace, python)
             described = {name: dataclasses.asdict(each) for name, each in found.items()}
-            write_json(memo, {"receipt": loaded.as_json(), "dependencies": described})
+            names = imported.names_within_reach(archive, found)
+            write_json(memo, {"receipt": loaded.as_json(), "dependencies": described, "names": names})
     return loaded
