@@ -46,6 +46,13 @@ C_PROJECT = {
     "tests/test_tiny.py": "import tiny\ndef test_answer():\n    assert tiny.answer() == 42\n",
     "matrix.yaml": MATRIX,
 }
+PURE_PROJECT = {
+    "pyproject.toml": PYPROJECT,
+    "setup.py": "from setuptools import setup\nsetup(packages=['tiny'])\n",
+    "tiny/__init__.py": "def answer():\n    return 42\n",
+    "tests/test_tiny.py": C_PROJECT["tests/test_tiny.py"],
+    "matrix.yaml": MATRIX.replace("tiny._c", "tiny"),
+}
 
 
 def write(folder, files):

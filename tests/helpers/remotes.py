@@ -2,9 +2,7 @@
 
 import contextlib
 import io
-import json
 import os
-import re
 import signal
 import struct
 import subprocess
@@ -17,8 +15,7 @@ from elftools.elf.elffile import ELFFile
 
 from helpers.parts import require
 from helpers.projects import KILN, PYPROJECT, receipt, write
-from kernelkiln import matrix
-from kernelkiln.lock import model as locks
+from helpers.slim import write_slim_locks
 
 GPU = {"image": "gpu", "arch": ["9.0"], "gpu": {"arch": "9.0"}, "suites": ["unit", "device"]}
 MATRIX = {
@@ -41,25 +38,19 @@ FILES = {
     "tests/test_unit.py": "import tiny\ndef test_unit():\n    assert tiny.ANSWER == 42\n",
     "tests/device/test_device.py": "import tiny\ndef test_device():\n    assert tiny.ANSWER == 42\n",
 }
-_COMPILERS = re.compile(r"gcc|gxx|.*-devel|binutils|cmake|perl|git|libsanitizer|kernel-headers|tk$")
 # Options of a remote whose own Python will do, which needs no set-up.
 ON_HOST = {"runtime": "host", "python": sys.executable}
 
 
 def make_project(folder, locked_project):
-    """Its targets are `cpu` and `gpu`. Both images are `locked_project`'s without its compilers, to be small."""
+    """Its targets are `cpu` and `gpu`."""
     require("cc")
     write(folder, {**FILES, "matrix.yaml": yaml.safe_dump(MATRIX)})
     (folder / "driver").mkdir()
     fake = Path(__file__).parents[1] / "unit/fake_libcuda.c"
     subprocess.run(["cc", "-shared", "-fPIC", fake, "-o", folder / "driver/libcuda.so.1"], check=True)
     _write_kernels(folder / "src/tiny/kernels.bin")
-    lock = json.loads((locked_project / "images/tiny.lock.json").read_text())
-    lock["packages"] = [each for each in lock["packages"] if not _COMPILERS.match(each["name"])]
-    for image in MATRIX["images"]:
-        lock["inputs"] = locks.inputs_of(matrix.load(folder / "matrix.yaml"), image)
-        write(folder, {f"images/{image}.lock.json": json.dumps(lock)})
-    return folder
+    return write_slim_locks(folder, locked_project)
 
 
 def _write_kernels(path):

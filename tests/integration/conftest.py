@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from helpers.parts import require_engine
-from helpers.projects import C_PROJECT, kiln, write
+from helpers.projects import C_PROJECT, PURE_PROJECT, kiln, write
+from helpers.slim import write_slim_locks
 from kernelkiln.cache import Cache, remove
 
 
@@ -42,3 +43,21 @@ def project_without_engine(locked_project, tmp_path):
 def project(project_without_engine, tiny_image):
     """A locked setuptools project with a C module, whose image is in the engine."""
     return project_without_engine
+
+
+@pytest.fixture(scope="session")
+def locked_pure_project(tmp_path_factory, locked_project):
+    return write_slim_locks(write(tmp_path_factory.mktemp("pure"), PURE_PROJECT), locked_project)
+
+
+@pytest.fixture(scope="session")
+def slim_image(locked_pure_project):
+    """As `tiny_image`."""
+    require_engine()
+    return kiln(locked_pure_project, "image", "tiny", "--runtime", "docker").stdout.split()[1:]
+
+
+@pytest.fixture
+def pure_project(locked_pure_project, slim_image, tmp_path):
+    """As `project`, with no C module and no compiler."""
+    return shutil.copytree(locked_pure_project, tmp_path / "my project")

@@ -1,11 +1,15 @@
 """The audit on what clang makes for AMD's GPUs."""
 
+import os
 import re
+from pathlib import Path
 
 import pytest
 
+from helpers.engines import docker
 from helpers.fuzzing import fuzz
-from helpers.projects import C_PROJECT, kiln, make_wheel, write
+from helpers.parts import require_engine
+from helpers.projects import kiln, make_wheel, write
 from kernelkiln.audit.check import audit
 from kernelkiln.audit.survey import survey
 from kernelkiln.cache import Cache
@@ -46,23 +50,18 @@ FILES = {
         hip -c -o alone.hsaco --offload-arch=gfx942 --offload-device-only --no-gpu-bundle-output
         llvm-readelf --notes alone.hsaco > notes.txt
     """,
-    "matrix.yaml": """
-        version: 1
-        images:
-          hip: {python: "3.12", rocm: "7.2"}
-        targets:
-          amd: {image: hip, arch: [gfx942], suites: [unit]}
-        suites:
-          unit: {paths: [tests]}
-    """,
 }
 
 
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
-    folder = write(tmp_path_factory.mktemp("hip"), C_PROJECT | FILES)
-    kiln(folder, "lock")
-    kiln(folder, "shell", "amd", "--runtime", "env", "--", "sh", "compile.sh")
+    """In this repository's rocm-lite image, for its compiler."""
+    require_engine()
+    folder = write(tmp_path_factory.mktemp("hip"), FILES)
+    ref = kiln(Path(__file__).parents[2], "image", "rocm-lite", "--runtime", "docker").stdout.split()[1]
+    docker(
+        "run", "--rm", f"--user={os.getuid()}", f"--volume={folder}:/work", "--workdir=/work", ref, "sh", "compile.sh"
+    )
     return folder
 
 

@@ -1,15 +1,14 @@
 """Images on a base: Debian 13 with hipcc, made here and served by a registry on loopback, stands in for AMD's."""
 
 import json
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from helpers.bases import debian_layers, push_base
 from helpers.engines import docker
-from helpers.parts import require, require_engine, require_root
+from helpers.parts import require_engine
 from helpers.projects import C_PROJECT, edit, kiln, make_wheel, receipt, write
 from helpers.registry import running_registry
 from kernelkiln import matrix
@@ -26,11 +25,6 @@ TORCH = """
 from types import SimpleNamespace
 __version__ = "2.10.0+{local}"
 version = SimpleNamespace(cuda={cuda!r}, hip={hip!r})
-"""
-BASE_STEPS = """
-    FROM kiln-test-debian
-    RUN python3 -m venv --without-pip /opt/venv
-    COPY *.py /opt/venv/lib/python3.13/site-packages/
 """
 KERNEL = """
     #include <hip/hip_runtime.h>
@@ -72,44 +66,17 @@ MATRIX = """
 """
 
 
-def make_debian():
-    """It takes minutes, so it stays in the engine for the next run."""
-    if docker("images", "-q", "kiln-test-debian"):
-        return
-    require("mmdebstrap")
-    require_root()
-    unused = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/lib/llvm-*/lib/lib*.a")
-    command = ["mmdebstrap", "--quiet", "--variant=apt", "--include=hipcc,libamdhip64-dev,g++,python3-dev"]
-    command += [*(f"--dpkgopt=path-exclude={pattern}" for pattern in unused), "trixie", "-"]
-    path = "--change=ENV PATH=/opt/venv/bin:/usr/sbin:/usr/bin"
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as debian:
-        made = docker("import", path, "-", stdin=debian.stdout)
-    assert debian.returncode == 0
-    docker("tag", made, "kiln-test-debian")
-
-
 @pytest.fixture(scope="module")
-def bases(tmp_path_factory):
-    """Digest-pinned references. Like AMD's, each base keeps torch in a virtual environment."""
+def bases(tmp_path_factory, pytestconfig):
+    """Digest-pinned references. Only `rocm` has compilers."""
     require_engine()
-    make_debian()
-    folder = tmp_path_factory.mktemp("bases")
+    python, tools = debian_layers(pytestconfig.cache.mkdir("debian"))
     before = set(docker("images", "-q", "--no-trunc").split())
-    flavours = {
-        "rocm": {"local": "rocm5.7", "cuda": None, "hip": "5.7"},
-        "cuda": {"local": "cu128", "cuda": "12.8", "hip": None},
-    }
-    with running_registry(folder / "registry") as registry:
-        pinned = {}
-        for name, flavour in flavours.items():
-            context = write(
-                folder / name, {"Dockerfile": BASE_STEPS, "torch.py": TORCH.format(**flavour), "triton.py": ""}
-            )
-            tag = f"{registry}/base:{name}"
-            docker("build", "--network=none", "-t", tag, context, env=os.environ | {"DOCKER_BUILDKIT": "0"})
-            pinned[name] = f"{tag}@{docker('push', tag).split('digest: ')[1].split()[0]}"
-            docker("rmi", tag)
-        yield pinned
+    amd = {"torch.py": TORCH.format(local="rocm5.7", cuda=None, hip="5.7"), "triton.py": ""}
+    nvidia = amd | {"torch.py": TORCH.format(local="cu128", cuda="12.8", hip=None)}
+    contents = {"rocm": ([python, tools], amd), "light": ([python], amd), "cuda": ([python], nvidia)}
+    with running_registry(tmp_path_factory.mktemp("bases")) as registry:
+        yield {name: push_base(registry, name, *content) for name, content in contents.items()}
     listed = docker("images", "--no-trunc", "--format={{.ID}} {{.Repository}}").splitlines()
     ours = (f"{registry}/base", "localhost/kernelkiln/amd", "localhost/kernelkiln/base")
     docker("rmi", "-f", *(id for id, name in map(str.split, listed) if name in ours and id not in before))
@@ -152,7 +119,7 @@ def test_the_lock_goes_on_top_of_a_pulled_base_and_repeats(make_project):
 
 
 def test_an_engine_that_needs_whole_archives_gets_the_same_image(make_project, monkeypatch):
-    project = make_project("rocm")
+    project = make_project("light")
     _, ref, image_id = kiln(project, "image", "amd").stdout.split()
     docker("rmi", ref)
     monkeypatch.setattr(Engine, "uses_containerd_store", True)
@@ -161,7 +128,7 @@ def test_an_engine_that_needs_whole_archives_gets_the_same_image(make_project, m
 
 
 def test_an_image_that_differs_is_named_by_layer_and_file(make_project, monkeypatch):
-    project = make_project("rocm")
+    project = make_project("light")
     image_id = kiln(project, "image", "amd").stdout.split()[2]
     usual = install.virtual_environment
 
@@ -191,7 +158,7 @@ def test_a_bases_torch_is_never_replaced(make_project, tmp_path):
     make_wheel(tmp_path / "index/torch", "torch", "2.10.0+rocm5.7")
     links = write(tmp_path / "index", {"torch/index.html": '<a href="torch-2.10.0+rocm5.7-py3-none-any.whl">torch</a>'})
     project = make_project(
-        "rocm", ('"2.10.0"', f'"2.10.0+rocm5.7"\n    install-torch: true\n    index: {links.as_uri()}')
+        "light", ('"2.10.0"', f'"2.10.0+rocm5.7"\n    install-torch: true\n    index: {links.as_uri()}')
     )
     assert "already has torch" in kiln(project, "image", "amd", expect=2).stderr
     edit(project / "matrix.yaml", *with_dockerfile("Dockerfile"))
@@ -210,5 +177,5 @@ def test_a_bases_torch_is_never_replaced(make_project, tmp_path):
     ids=["replaces torch", "fails", "ignores the base"],
 )
 def test_a_dockerfile_that_goes_wrong_is_explained(make_project, steps, code, message):
-    project = write(make_project("rocm", with_dockerfile("Dockerfile")), {"Dockerfile": steps})
+    project = write(make_project("light", with_dockerfile("Dockerfile")), {"Dockerfile": steps})
     assert message in kiln(project, "image", "amd", expect=code).stderr

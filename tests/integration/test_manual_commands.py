@@ -21,7 +21,8 @@ def run(project, line):
     assert result.returncode == 0, f"{line}\n{result.stdout.decode()}{result.stderr.decode()}"
 
 
-def test_the_commands_that_need_no_gpu_work(project, tmp_path):
+def test_the_commands_that_need_no_gpu_work(pure_project, tmp_path):
+    project = pure_project
     edit(project / "matrix.yaml", "other: {", "cuda-sm90: {")
     write(project, {".gitignore": "*.json\n*.html\n*.md\ntheir\nfrom-gpu\nlast-week\n"})
     run(project, "git init -q && kiln check cuda-sm90")

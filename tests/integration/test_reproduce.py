@@ -11,10 +11,10 @@ from helpers.projects import edit, kiln, receipt, write
 from helpers.servers import wait_until
 
 
-def test_the_image_and_the_wheel_repeat(project, tiny_image):
-    kiln(project, "reproduce", "cpu")
-    report = json.loads((project / "out/cpu/reproduce/report.json").read_text())
-    assert report["images"] == [tiny_image[1]] * 2
+def test_the_image_and_the_wheel_repeat(pure_project, slim_image):
+    kiln(pure_project, "reproduce", "cpu")
+    report = json.loads((pure_project / "out/cpu/reproduce/report.json").read_text())
+    assert report["images"] == [slim_image[1]] * 2
     assert report["wheels"][0] == report["wheels"][1]
     assert "user" in report["varied"]
 
@@ -89,12 +89,13 @@ def podman(tmp_path_factory):
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def test_podman_gives_the_same_image_and_wheel(project, podman):
+def test_podman_gives_the_same_image_and_wheel(pure_project, podman):
+    project = pure_project
     kiln(project, "build", "cpu")
     in_docker = receipt(project)
     write(project, {"NOTES": "forces a build"})
     assert "layers to add" in kiln(project, "check", "cpu", "--runtime", "docker", env=podman).stderr
     in_podman = receipt(project)
-    assert in_podman["build"]["compilers_started"] > 0
+    assert "running bdist_wheel" in (project / "out/cpu/build.log").read_text() and not in_podman["build"]["cached"]
     assert in_podman["image"]["id"] == in_docker["image"]["id"]
     assert in_podman["wheel"]["sha256"] == in_docker["wheel"]["sha256"]

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import signal
 import sys
 import traceback
@@ -27,7 +28,17 @@ def application() -> "typer.Typer":
     return app
 
 
+def _keep_only(app: "typer.Typer", word: str) -> None:
+    """Typer would read every command's options before it runs one."""
+    if named := [
+        each for each in app.registered_commands if (each.name or getattr(each.callback, "__name__", None)) == word
+    ]:
+        app.registered_commands = named
+
+
 def main() -> None:
+    # pydantic would search every installed package for them.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Imports are most of a build that has nothing to do, and they make no garbage.
     gc.disable()
     app = application()
@@ -40,6 +51,8 @@ def main() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     arguments = sys.argv[1:]
+    if arguments:
+        _keep_only(app, arguments[0])
     split = arguments.index("--") if "--" in arguments else len(arguments)
     try:
         app(arguments[:split], prog_name="kiln", obj=Shared(trailing=tuple(arguments[split + 1 :])))

@@ -1,0 +1,65 @@
+"""Stand-ins for a vendor's base image: Debian 13, put straight into a registry, so that an engine must pull it."""
+
+import io
+import re
+import subprocess
+import tarfile
+
+from helpers.parts import require, require_root
+from kernelkiln import digest
+from kernelkiln.image import archive
+from kernelkiln.publish import registry
+
+_PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
+_CONFIG = "application/vnd.oci.image.config.v1+json"
+_UNUSED = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/lib/llvm-*/lib/lib*.a")
+# Python starts without these, which are nine tenths of the bytes.
+_TOOLS = re.compile(r"llvm|LLVM|clang|/gcc/|bin/.*gnu-|amd_|amdhip|bin/hip|hsa|/include/|libz3|perl|git|san\.so|\.a$")
+
+
+def debian_layers(folder):
+    """Two files: what Python needs, and the tools. They take minutes, so they stay for the next run."""
+    files = [folder / "python.tar", folder / "tools.tar"]
+    if (folder / "whole").exists():
+        return files
+    require("mmdebstrap")
+    require_root()
+    command = ["mmdebstrap", "--quiet", "--variant=apt", "--include=hipcc,libamdhip64-dev,g++,git,python3-dev"]
+    command += ["--dpkgopt=force-unsafe-io", *(f"--dpkgopt=path-exclude={pattern}" for pattern in _UNUSED)]
+    command += ['--customize-hook=chroot "$1" python3 -m venv --without-pip /opt/venv', "trixie", "-"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE) as debian,
+        tarfile.open(fileobj=debian.stdout, mode="r|", bufsize=2**16) as whole,
+        tarfile.open(files[0], "w") as python,
+        tarfile.open(files[1], "w") as tools,
+    ):
+        for member in whole:
+            is_tool = not member.isdir() and _TOOLS.search(member.linkname if member.islnk() else member.name)
+            (tools if is_tool else python).addfile(member, whole.extractfile(member) if member.isfile() else None)
+        debian.stdout.read()
+    assert debian.returncode == 0
+    (folder / "whole").touch()
+    return files
+
+
+def push_base(host, tag, layers, modules):
+    """Returns the reference with its digest. As in AMD's images, `modules` lie in a virtual environment."""
+    own = io.BytesIO()
+    with tarfile.open(fileobj=own, mode="w") as tar:
+        for name, text in modules.items():
+            member = tarfile.TarInfo(f"opt/venv/lib/python3.13/site-packages/{name}")
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+    blobs = [
+        {"mediaType": _PLAIN_LAYER, "digest": f"sha256:{digest.of_file(file)}", "size": file.stat().st_size}
+        for file in layers
+    ]
+    blobs.append(registry.describe(_PLAIN_LAYER, own.getvalue()))
+    config = archive.config({"Env": ["PATH=/opt/venv/bin:/usr/sbin:/usr/bin"]}, [blob["digest"] for blob in blobs])
+    described = registry.describe(_CONFIG, config)
+    manifest = registry.Manifest.of(registry.MANIFEST, config=described, layers=blobs)
+    with registry.connect(host) as server:
+        for blob, content in zip([*blobs, described], [*layers, own.getvalue(), config], strict=True):
+            server.upload("base", blob, content)
+        server.put_manifest("base", tag, manifest)
+    return f"{host}/base:{tag}@{manifest.digest}"

@@ -1,0 +1,22 @@
+"""Locks with no compiler, for tests that move whole images: those are a fifth of the size."""
+
+import json
+import re
+
+from helpers.projects import write
+from kernelkiln import matrix
+from kernelkiln.lock import model as locks
+
+_TO_COMPILE = r"gcc|gxx|.*-devel|binutils|libsanitizer|kernel-headers|cmake|make|ninja|ccache|perl|git"
+_UNUSED = r"tk$|icu|libsqlite|libpython|pip$|setuptools|wheel|gawk|mpfr|libcurl|libgettextpo"
+
+
+def write_slim_locks(project, locked_project):
+    """For each of the project's images, `locked_project`'s lock without what a pure wheel can spare."""
+    lock = json.loads((locked_project / "images/tiny.lock.json").read_text())
+    spared = re.compile(f"{_TO_COMPILE}|{_UNUSED}")
+    lock["packages"] = [each for each in lock["packages"] if not (each.get("channel") and spared.match(each["name"]))]
+    loaded = matrix.load(project / "matrix.yaml")
+    for image in loaded.images:
+        write(project, {f"images/{image}.lock.json": json.dumps(lock | {"inputs": locks.inputs_of(loaded, image)})})
+    return project
