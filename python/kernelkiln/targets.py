@@ -2,7 +2,7 @@
 
 import dataclasses
 import fnmatch
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from kernelkiln.bundle import file as bundles
@@ -59,9 +59,11 @@ def run(
     *,
     make: Callable[[str, LockedImage, Request], TargetRun] | None = None,
     sent: bool = False,
+    reusable: Collection[str] = (),
 ) -> int:
     """Returns the exit code. Targets that are `sent` to a remote all start at once, and `make` limits their builds."""
-    stand_ins = {name: stand_in for name in names if not sent and (stand_in := _stand_in(matrix, name, request))}
+    need_a_gpu_here = [name for name in names if not sent and name not in reusable]
+    stand_ins = {name: stand_in for name in need_a_gpu_here if (stand_in := _stand_in(matrix, name, request))}
     requests = {name: request for name in names if name not in stand_ins}
     for stand_in in stand_ins.values():
         requests.setdefault(stand_in, dataclasses.replace(request, command="check"))

@@ -45,6 +45,8 @@ def logins(server):
 
 def test_lock_in_a_folder_is_installed_once_and_its_pass_is_reused(project, server):
     name_remote(project, server.url, runtime="env")
+    with editing(project) as matrix:
+        matrix["targets"]["gpu"]["without-gpu"] = "cpu"
     first = kiln(project, *TEST, "--reuse", env=server.env)
     assert "nothing to reuse" in first.output and "installing gpu in" in first.output
     found = receipt(project, "gpu")
@@ -58,6 +60,7 @@ def test_lock_in_a_folder_is_installed_once_and_its_pass_is_reused(project, serv
 
     assert "reused the GPU run" in kiln(project, *TEST, "--reuse", env=server.env).stdout
     assert logins(server) == 1 and receipt(project, "gpu")["suites"]["device"]["passed"] == 1
+    assert "reused the GPU run" in kiln(project, "test", "gpu", "--runtime", "env", "--reuse").stdout
 
     edit(project / "tests/device/test_device.py", "== 42", "== 43")
     again = kiln(project, *TEST, "--reuse", env=server.env, expect=1)

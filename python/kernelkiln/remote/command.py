@@ -15,6 +15,7 @@ from kernelkiln.remote import repack, runtimes
 from kernelkiln.remote.destination import Destination
 from kernelkiln.remote.image_source import ImageSource
 from kernelkiln.remote.interface import Order
+from kernelkiln.remote.reuse import kept
 from kernelkiln.remote.sending import order_for
 from kernelkiln.remote.target_run import Elsewhere, RemoteTargetRun, needs_hardware
 
@@ -47,7 +48,8 @@ def run(
             return TargetRun(matrix, name, image, own, cache)
         return RemoteTargetRun(matrix, name, image, own, cache, elsewhere)
 
-    return targets.run(matrix, names, request, cache, jobs, report, make=make, sent=bool(destination))
+    passed = [name for name in names if reuse and any(each.verdict == "passed" for each in kept(matrix.out_dir, name))]
+    return targets.run(matrix, names, request, cache, jobs, report, make=make, sent=bool(destination), reusable=passed)
 
 
 def dry_run(matrix: Matrix, names: Sequence[str], request: Request, cache: Cache, on: str) -> Iterator[str]:
