@@ -51,6 +51,7 @@ def server(tmp_path, tmp_path_factory):
     podman("rmi", "--all", "--force")
 
 
+@pytest.mark.lengthy
 def test_image_goes_from_the_lock_once_and_then_comes_from_a_registry(project, server, tmp_path):
     """One story, since each image that is made or moved takes long."""
     require_engine()

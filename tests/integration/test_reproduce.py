@@ -11,6 +11,7 @@ from helpers.projects import edit, kiln, receipt, write
 from helpers.servers import wait_until
 
 
+@pytest.mark.lengthy
 def test_the_image_and_the_wheel_repeat(pure_project, slim_image):
     kiln(pure_project, "reproduce", "cpu")
     report = json.loads((pure_project / "out/cpu/reproduce/report.json").read_text())

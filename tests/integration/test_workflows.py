@@ -99,6 +99,7 @@ def test_a_push_to_main_is_checked_and_its_image_published_behind_a_password(git
         docker("rmi", reference)
 
 
+@pytest.mark.lengthy
 def test_the_night_measures_a_bundle_reports_it_and_reproduces(github):
     results = github.run("kiln-nightly.yml", {"github.event_name": "schedule"})
     assert results == dict.fromkeys(["check", "bench", "report", "reproduce"], "success"), "\n".join(github.log)
