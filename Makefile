@@ -77,8 +77,9 @@ reproduce-%: $(SETUP) always
 nix-%: $(SETUP) always
 	$(KILN) nix $(call quote,$*) $(FILE)
 
+# Some tests run make, and must not inherit these.
 test: $(VENV)/dev.ready
-	$(VENV)/bin/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	ARGS= MAKEFLAGS= $(VENV)/bin/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/dev.ready
 	$(VENV)/bin/ruff check .
