@@ -38,8 +38,8 @@ def patched(wheel: Path, old: FileSet, new: FileSet, changed: Sequence[str], pyt
                 before[holders[0]], after[holders[0]] = archive.read(holders[0]), text
         # What lies outside functions can be read by the back end, as a version is.
         scripts = [name for name in old.entries if name.endswith((*BUILD_SCRIPTS, ".cfg", "meson.build"))]
+        texts = [(old.root / name).read_bytes() for name in scripts if old.content_sha256(name)]
         for member, text in after.items():
-            texts = ((old.root / name).read_bytes() for name in scripts if old.content_sha256(name))
             taken = words_in([before[member], *texts])
             if (shape := outline(text, python, (), taken)) is None or shape != outline(before[member], python):
                 return None
