@@ -13,7 +13,7 @@ from kernelkiln.publish import registry
 _PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
 _CONFIG = "application/vnd.oci.image.config.v1+json"
 _UNUSED = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/lib/llvm-*/lib/lib*.a")
-# Python starts without these, which are nine tenths of the bytes.
+# Python starts without these, which are most of the bytes.
 _TOOLS = re.compile(r"llvm|LLVM|clang|/gcc/|bin/.*gnu-|amd_|amdhip|bin/hip|hsa|/include/|libz3|perl|git|san\.so|\.a$")
 
 

@@ -1,4 +1,4 @@
-"""Locks with no compiler, for tests that move whole images: those are a fifth of the size."""
+"""Locks with no compiler, for tests that move whole images: those are a quarter of the size."""
 
 import json
 import re
