@@ -1,4 +1,5 @@
 import http.server
+import os
 import random
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from helpers.servers import http_server
 from kernelkiln import digest
 from kernelkiln.errors import InfrastructureError
-from kernelkiln.lock import download
+from kernelkiln.lock import download, verified
 from kernelkiln.lock.model import Package
 
 CONTENT = random.Random(0).randbytes(300_000)
@@ -68,3 +69,36 @@ def test_a_missing_file_is_not_retried_and_the_next_run_resumes(fetch):
 def test_damage_in_the_cache_is_repaired(fetch, tmp_path, name, offsets):
     (tmp_path / name).write_bytes(b"bad")
     assert fetch("whole", "whole") == offsets
+
+
+@pytest.fixture
+def large(tmp_path):
+    """A large download that has been checked, and its hash."""
+    (tmp_path / "large.whl").write_bytes(bytes(10_000_000))
+    sha256 = digest.of_file(tmp_path / "large.whl")
+    assert verified.is_intact(tmp_path / "large.whl", sha256)
+    return tmp_path / "large.whl", sha256
+
+
+def test_a_large_download_is_hashed_once(large, monkeypatch):
+    monkeypatch.setattr(digest, "of_file", lambda path: pytest.fail("hashed again"))
+    assert verified.is_intact(*large)
+
+
+def test_a_large_download_that_was_touched_is_hashed_again(large):
+    file, sha256 = large
+    assert not verified.is_intact(file, "0" * 64)
+    with file.open("r+b") as opened:
+        opened.write(b"x")
+    assert not verified.is_intact(file, sha256)
+    file.write_bytes(bytes(10_000_000))
+    assert verified.is_intact(file, sha256)
+
+
+def test_a_file_put_in_a_downloads_place_with_its_times_is_not_trusted(large):
+    file, sha256 = large
+    other = file.with_name("other")
+    other.write_bytes(b"x" * 10_000_000)
+    os.utime(other, ns=(file.stat().st_atime_ns, file.stat().st_mtime_ns))
+    other.replace(file)
+    assert not verified.is_intact(file, sha256)

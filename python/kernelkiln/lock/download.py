@@ -13,7 +13,7 @@ import tenacity
 from kernelkiln import digest, interrupt
 from kernelkiln.cache import Cache, replacing, size_text
 from kernelkiln.errors import BadInput, InfrastructureError
-from kernelkiln.lock import git, mirrors
+from kernelkiln.lock import git, mirrors, verified
 from kernelkiln.lock.model import LockedImage, Package, Wheel
 from kernelkiln.lock.pypi import Index
 from kernelkiln.matrix import Image
@@ -41,7 +41,7 @@ def fetch(
 ) -> None:
     """Make sure that each package is at its `path_of`, with the right bytes."""
     origins = origins or Origins.of_image(image)
-    present = each_in_parallel(lambda package: _is_intact(path_of(cache, package), package), packages, workers=4)
+    present = each_in_parallel(lambda package: has(cache, package), packages, workers=4)
     missing = [package for package, found in zip(packages, present, strict=True) if not found]
     if not missing:
         return
@@ -76,7 +76,7 @@ def keep(file: Path, cache: Cache) -> Wheel:
 
 
 def has(cache: Cache, package: Package) -> bool:
-    return _is_intact(path_of(cache, package), package)
+    return verified.is_intact(path_of(cache, package), package.sha256)
 
 
 def client() -> httpx.Client:
@@ -117,7 +117,7 @@ def lists(index: str, name: str) -> bool:
 
 
 def download(http: httpx.Client, url: str, package: Package, path: Path, report: Callable[[int], None]) -> None:
-    if _is_intact(path, package):
+    if verified.is_intact(path, package.sha256):
         return
     path.parent.mkdir(exist_ok=True)
     part = path.with_name(f"{path.name}.part")
@@ -126,6 +126,7 @@ def download(http: httpx.Client, url: str, package: Package, path: Path, report:
         transfer(http, url, part, report)
         if (found := digest.of_file(part)) == package.sha256:
             part.replace(path)
+            verified.vouch_for(path, found)
             return
         part.unlink()
     raise InfrastructureError(
@@ -177,10 +178,6 @@ def _is_transient(error: BaseException) -> bool:
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.status_code in (408, 429) or error.response.is_server_error
     return isinstance(error, httpx.TransportError)
-
-
-def _is_intact(path: Path, package: Package) -> bool:
-    return path.is_file() and digest.of_file(path) == package.sha256
 
 
 def _from_git(url: str, package: Package, cache: Cache) -> None:

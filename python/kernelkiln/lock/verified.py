@@ -1,0 +1,44 @@
+"""Whether a download has the lock's bytes. A large file is hashed once, and again only when it has been touched."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from kernelkiln import digest
+from kernelkiln.cache import recall, write_json
+from kernelkiln.project.files import EPOCH
+
+_LARGE = 10_000_000
+
+
+def is_intact(path: Path, sha256: str) -> bool:
+    if not path.is_file():
+        return False
+    if recall(_stamp_of(path)) == _state(path, sha256):
+        return True
+    if digest.of_file(path) != sha256:
+        return False
+    vouch_for(path, sha256)
+    return True
+
+
+def vouch_for(path: Path, sha256: str) -> None:
+    """For a file that was hashed just now."""
+    # A full or read-only cache only costs the next run the hashing.
+    with contextlib.suppress(OSError):
+        if path.stat().st_size >= _LARGE:
+            # Else a power cut could keep the stamp and lose the bytes.
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+            # An old time shows even a write within this tick of the clock.
+            os.utime(path, (EPOCH, EPOCH))
+            write_json(_stamp_of(path), _state(path, sha256))
+
+
+def _stamp_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.verified")
+
+
+def _state(path: Path, sha256: str) -> list[str | int]:
+    status = path.stat()
+    return [sha256, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
