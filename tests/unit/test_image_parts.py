@@ -1,13 +1,17 @@
+import base64
+import hashlib
 import io
 import os
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from helpers.projects import write
+from helpers.projects import make_wheel, write
 from kernelkiln import matrix
-from kernelkiln.image import base, dockerfile, layers
+from kernelkiln.image import base, dockerfile, layers, stage
+from kernelkiln.image.unpack import unpack
 from kernelkiln.lock.model import LockedImage, fresh
 
 ROCM = matrix.Image(python="3.12", torch="2.10.0", rocm="7.2", base="r@sha256:" + "a" * 64)
@@ -58,3 +62,41 @@ def test_a_dockerfile_is_sent_only_what_it_copies(tmp_path):
     write(tmp_path, {"d/Dockerfile": text, "etc/x.conf": "", "etc/y": "", "a b": "", "c": ""})
     image = LockedImage("i", ROCM.model_copy(update={"dockerfile": "d/Dockerfile"}), None, tmp_path)
     assert list(dockerfile.context(image).entries) == ["a b", "d/Dockerfile", "etc/x.conf"]
+
+
+@pytest.mark.parametrize("image", ["cpu", "cuda12.8", "rocm7.2"])
+def test_staging_begins_with_the_largest_layer_and_stays_within_its_room(image):
+    planned = layers.plan(fresh(matrix.load(Path(__file__).parents[2] / "matrix.yaml"), image).lock)
+    sizes, started = [layer.estimated_size for layer in planned], []
+    for wanted in range(len(planned)):
+        started += stage.to_start(planned, wanted, started)
+        assert wanted in started
+        assert sum(sizes[index] for index in started if index >= wanted) <= sum(sorted(sizes)[-3:])
+    assert sorted(started) == list(range(len(planned)))
+    assert sizes.index(max(sizes)) in started[:2]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "member", "size_error", "keeps_stated_hash"),
+    [
+        (1, "p/big.so", 0, False),
+        (2, "p/big.so", 0, True),
+        (2, "p/big.so", 1, False),
+        (2, "p-1.data/scripts/s", 0, False),
+    ],
+)
+def test_a_recipe_decides_whose_hash_record_has(tmp_path, recipe, member, size_error, keeps_stated_hash):
+    content, stated = "x" * 2**20, "A" * 43
+    with zipfile.ZipFile(make_wheel(tmp_path / "plain", "p", "1", {member: content})) as plain:
+        wheel = tmp_path / "p-1-py3-none-any.whl"
+        with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as copy:
+            for name in plain.namelist():
+                line = f"{member},sha256={stated},{len(content) + size_error}"
+                copy.writestr(name, plain.read(name).decode().replace(f"{member},,", line))
+    site = tmp_path / "site"
+    unpack(wheel, dict.fromkeys(("purelib", "scripts"), str(site)), "/python", recipe)
+    path = member.removeprefix("p-1.data/scripts/")
+    true = base64.urlsafe_b64encode(hashlib.sha256(content.encode()).digest()).decode().rstrip("=")
+    assert (site / path).read_text() == content
+    record = (site / "p-1.dist-info/RECORD").read_text()
+    assert f"{path},sha256={stated if keeps_stated_hash else true},{len(content)}" in record

@@ -11,7 +11,7 @@ from kernelkiln.errors import InfrastructureError
 from kernelkiln.image import archive, base, identity, layers
 from kernelkiln.image.layers import Layer, Staged
 from kernelkiln.image.layout import SYSTEM_PATH, Layout
-from kernelkiln.image.stage import AHEAD, Stager
+from kernelkiln.image.stage import Stager, room_for
 from kernelkiln.lock import download
 from kernelkiln.lock.model import LockedImage
 from kernelkiln.progress import Progress
@@ -144,7 +144,7 @@ class _Assembly:
     def _download(self, todo: Sequence[Layer], engine_copies: int) -> None:
         cache, packages = self.stager.cache, self.stager.downloads(todo)
         sizes = sorted((layer.estimated_size for layer in todo), reverse=True)
-        needs = {cache.area("scratch"): download.bytes_to_fetch(packages, cache) + sum(sizes[: AHEAD + 1])}
+        needs = {cache.area("scratch"): download.bytes_to_fetch(packages, cache) + room_for(todo)}
         if store := self.engine.store:
             needs[store] = sum(sizes) * engine_copies + sum(sizes[:1])
         require_room(needs, f"image '{self._image.name}'")

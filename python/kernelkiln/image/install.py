@@ -3,20 +3,14 @@
 import asyncio
 import os
 import subprocess
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO, Any
-
-import installer
-from installer.destinations import SchemeDictionaryDestination
-from installer.sources import WheelFile
-from zlib_ng import zlib_ng
 
 from kernelkiln import digest, inside, interrupt
 from kernelkiln.cache import Cache, remove
 from kernelkiln.errors import InfrastructureError
 from kernelkiln.image.layout import SYSROOT, Layout
+from kernelkiln.image.unpack import unpack
 from kernelkiln.job import Outcome
 from kernelkiln.lock import download
 from kernelkiln.lock.model import Package
@@ -60,16 +54,6 @@ def _drop_library_rpath(conda: Path, prefix: str) -> None:
         specs.write_text(text)
 
 
-class _QuickZip(zipfile.ZipFile):
-    """Inflates with zlib-ng, in little more than half the time. zipfile has no public way to choose."""
-
-    def open(self, *arguments: Any, **options: Any) -> IO[bytes]:
-        member = super().open(*arguments, **options)
-        if getattr(member, "_compress_type", None) == zipfile.ZIP_DEFLATED:
-            vars(member)["_decompressor"] = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS)
-        return member
-
-
 def wheels(packages: Iterable[Package], folder: Path, layout: Layout, cache: Cache) -> None:
     for package in packages:
         interrupt.check()
@@ -81,9 +65,7 @@ def wheels(packages: Iterable[Package], folder: Path, layout: Layout, cache: Cac
             "data": str(folder / "venv"),
             "headers": str(folder / "venv/include/site" / layout.python_name / package.name),
         }
-        destination = SchemeDictionaryDestination(schemes, layout.python, "posix", overwrite_existing=True)
-        with _QuickZip(download.path_of(cache, package)) as wheel:
-            installer.install(WheelFile(wheel), destination, {"INSTALLER": b"kiln\n"})
+        unpack(download.path_of(cache, package), schemes, layout.python, layout.image.lock.recipe)
 
 
 def virtual_environment(folder: Path, layout: Layout, interpreter: str, outer_sites: Sequence[str] = ()) -> None:

@@ -1,8 +1,7 @@
 """Stages an image's layers on disk, a few at a time."""
 
 import contextlib
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +14,29 @@ from kernelkiln.image.layers import Layer, Staged
 from kernelkiln.image.layout import Layout
 from kernelkiln.lock.model import Package
 
-# Layers being unpacked while one is being sent.
-AHEAD = 2
+_WORKERS = 2
+
+
+def room_for(layers: Sequence[Layer]) -> int:
+    """The disk that staging may take: that of the layer being sent, and of one for each worker."""
+    return sum(sorted((layer.estimated_size for layer in layers), reverse=True)[: _WORKERS + 1])
+
+
+def to_start(layers: Sequence[Layer], wanted: int, started: Collection[int]) -> list[int]:
+    """The layers to begin when number `wanted` is asked for, and those before it are gone.
+
+    The largest comes early, or the engine would stand idle until it is ready.
+    """
+    sizes = {index: layers[index].estimated_size for index in range(wanted, len(layers))}
+    room = room_for(layers) - sum(sizes.get(index, 0) for index in started)
+    chosen = []
+    for index in dict.fromkeys([wanted, max(sizes, key=sizes.__getitem__), *sizes]):
+        if index not in started:
+            if sizes[index] > room and index != wanted:
+                break
+            room -= sizes[index]
+            chosen.append(index)
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -40,15 +60,16 @@ class Stager:
         """The layers in order. Each is deleted when the next is asked for."""
 
         def staged() -> Iterator[tuple[Layer, Staged]]:
-            pending: deque[Future[Staged]] = deque()
+            started: dict[int, Future[Staged]] = {}
             for index, layer in enumerate(layers):
-                for ahead in range(index + len(pending), min(index + AHEAD + 1, len(layers))):
-                    pending.append(pool.submit(self._stage, layers[ahead], folder / str(ahead)))
-                yield layer, pending.popleft().result()
-                remove(folder / str(index))
+                for other in to_start(layers, index, started):
+                    started[other] = pool.submit(self._stage, layers[other], folder / str(other))
+                yield layer, started[index].result()
+                # Deleting a toolchain takes seconds, in which the engine can load the next layer.
+                sweeper.submit(remove, folder / str(index))
 
-        with self.cache.scratch() as folder:
-            pool = ThreadPoolExecutor(AHEAD)
+        with self.cache.scratch() as folder, ThreadPoolExecutor(1) as sweeper:
+            pool = ThreadPoolExecutor(_WORKERS)
             try:
                 yield staged()
             except KeyboardInterrupt:

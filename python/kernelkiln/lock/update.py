@@ -83,7 +83,7 @@ def _changes(old: Lock | None, new: Lock) -> list[str]:
     if old is None:
         return [f"locked {len(new.packages)} packages"]
     before, after = ({(each.name, bool(each.channel)): each for each in lock.packages} for lock in (old, new))
-    lines = []
+    lines = [] if old.recipe == new.recipe else [f"recipe {old.recipe} -> {new.recipe}"]
     for key in sorted(before | after):
         was, now = before.get(key), after.get(key)
         if was and now and was.file != now.file:

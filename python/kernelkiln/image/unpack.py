@@ -1,0 +1,72 @@
+"""Unpacks one wheel with `installer`, sparing it work that counts for gigabytes of GPU libraries."""
+
+import io
+import shutil
+import zipfile
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any, BinaryIO, cast
+
+import installer
+from installer.destinations import SchemeDictionaryDestination
+from installer.records import RecordEntry
+from installer.sources import WheelContentElement, WheelFile
+from installer.utils import Scheme
+from zlib_ng import zlib_ng
+
+_LARGE = 2**20
+
+
+def unpack(wheel: Path, schemes: dict[str, str], python: str, recipe: int) -> None:
+    """From recipe 2 on, a large file's line in RECORD is the wheel's own, as under pip, and is not worked out again."""
+    with _QuickZip(wheel) as archive:
+        source = _Stating(archive) if recipe >= 2 else WheelFile(archive)
+        destination = _Destination(schemes, python, "posix", overwrite_existing=True)
+        installer.install(source, destination, {"INSTALLER": b"kiln\n"})
+
+
+class _QuickZip(zipfile.ZipFile):
+    """Inflates with zlib-ng, in little more than half the time. zipfile has no public way to choose."""
+
+    def open(self, *arguments: Any, **options: Any) -> IO[bytes]:
+        member = super().open(*arguments, **options)
+        if getattr(member, "_compress_type", None) == zipfile.ZIP_DEFLATED:
+            vars(member)["_decompressor"] = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS)
+        return member
+
+
+class _Stated(io.BufferedReader):
+    """A member, with what the wheel's RECORD says of it."""
+
+    def __init__(self, stream: Any, entry: RecordEntry) -> None:
+        super().__init__(stream)
+        self.entry = entry
+
+
+class _Stating(WheelFile):
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        super().__init__(archive)
+        self._sizes = {member.filename: member.file_size for member in archive.infolist()}
+
+    def get_contents(self) -> Iterator[WheelContentElement]:
+        for row, stream, is_executable in super().get_contents():
+            name, stated_hash, stated_size = row
+            size = self._sizes[name]
+            if size >= _LARGE and stated_size == str(size) and stated_hash.startswith("sha256="):
+                stream = cast(BinaryIO, _Stated(stream, RecordEntry.from_elements(*row)))
+            yield row, stream, is_executable
+
+
+class _Destination(SchemeDictionaryDestination):
+    def write_file(
+        self, scheme: Scheme, path: "str | PathLike[str]", stream: BinaryIO, is_executable: bool
+    ) -> RecordEntry:
+        # A script's first line may be rewritten.
+        if scheme == "scripts" or not isinstance(stream, _Stated):
+            return super().write_file(scheme, path, stream, is_executable)
+        # This checks the path, and makes the file with its mode.
+        empty = super().write_file(scheme, path, io.BytesIO(), is_executable)
+        with Path(self.scheme_dict[scheme], path).open("wb") as file:
+            shutil.copyfileobj(stream, file, _LARGE)
+        return RecordEntry(empty.path, stream.entry.hash_, stream.entry.size)
