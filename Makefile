@@ -1,5 +1,6 @@
 # Targets and images are named in matrix.yaml, never here. Variables:
 #   RUNTIME=docker|env|host   ARGS="-k fast" (for pytest)   MATRIX=FILE   KILN=COMMAND (skips the set-up)
+#   For build-TARGET, check-TARGET and test-TARGET: WATCH=1
 #   For test-TARGET: ON=URL|NAME   REUSE=1   DRY_RUN=1
 PYTHON ?= python3
 VENV := .venv
@@ -18,6 +19,7 @@ FILE = -f $(call quote,$(MATRIX))
 WHERE = $(FILE) $(if $(RUNTIME),--runtime $(call quote,$(RUNTIME)))
 IT = $(call quote,$*) $(WHERE)
 REMOTE = $(if $(ON),--on $(call quote,$(ON))) $(if $(REUSE),--reuse) $(if $(DRY_RUN),--dry-run)
+AGAIN = $(if $(WATCH),--watch)
 NAMED = $(foreach name,$(TARGETS),$(call quote,$(name)))
 INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
@@ -54,13 +56,13 @@ image-%: $(SETUP) always
 	$(KILN) image $(IT)
 
 build-%: $(SETUP) always
-	$(KILN) build $(IT)
+	$(KILN) build $(IT) $(AGAIN)
 
 check-%: $(SETUP) always
-	$(KILN) check $(IT) $(if $(ARGS),-- $(ARGS))
+	$(KILN) check $(IT) $(AGAIN) $(if $(ARGS),-- $(ARGS))
 
 test-%: $(SETUP) always
-	$(KILN) test $(IT) $(REMOTE) $(if $(ARGS),-- $(ARGS))
+	$(KILN) test $(IT) $(AGAIN) $(REMOTE) $(if $(ARGS),-- $(ARGS))
 
 bench-%: $(SETUP) always
 	$(KILN) bench $(IT)

@@ -10,8 +10,11 @@ import contextlib
 import dataclasses
 import functools
 import http.server
+import itertools
 import json
 import os
+import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +22,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 from rich.console import Console
 from rich.table import Table
@@ -44,6 +48,9 @@ RUN python -m pip install --no-cache-dir --no-deps --require-hashes \\
     --no-index --find-links {wheels} -r /tmp/requirements.txt
 """
 PEER = "kiln-benchmark-peer"
+# In which `--watch` imports torch again. Neither side is timed meanwhile.
+PAUSE_BETWEEN_EDITS = 10
+NUMBERS = itertools.count(1)
 
 
 def run(*command: str | Path, env: dict[str, str] | None = None) -> str:
@@ -53,11 +60,12 @@ def run(*command: str | Path, env: dict[str, str] | None = None) -> str:
     return result.stdout
 
 
-def timed(action: Callable[[], object]) -> float:
+def timed(*actions: Callable[[], object]) -> float:
     # Neither side may pay for writing out what the other left in memory.
     os.sync()
     started = time.perf_counter()
-    action()
+    for action in actions:
+        action()
     return time.perf_counter() - started
 
 
@@ -111,13 +119,33 @@ class Race:
         (self.work / "peer/requirements.txt").write_text("".join(pins))
         (self.work / "peer/Dockerfile").write_text(DOCKERFILE.format(base=self.base, wheels=self.wheels_url))
 
-    def kiln(self) -> None:
+    def start_kiln(self, *flags: str, stdout: int | TextIO) -> subprocess.Popen[str]:
+        command = ["env", "--default-signal=INT", *self.command("build", self.target, "--runtime=docker", *flags)]
         env = os.environ | {"KILN_CACHE": str(self.cache.root)}
-        process = subprocess.Popen(self.command("build", self.target, "--runtime=docker"), env=env, stdout=sys.stderr)
+        return subprocess.Popen(command, env=env, stdout=stdout, text=True)
+
+    def kiln(self) -> None:
+        process = self.start_kiln(stdout=sys.stderr)
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
             sys.exit("kiln failed")
         self.peak_mb = max(self.peak_mb, usage.ru_maxrss * 1024 / 1e6)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[Callable[[], None]]:
+        """Gives a function that waits for the next result of `--watch`."""
+        with self.start_kiln("--watch", stdout=subprocess.PIPE) as process:
+
+            def next_result() -> None:
+                if not any(line.lstrip().startswith("receipt ") for line in process.stdout or ()):
+                    sys.exit("kiln ended")
+
+            try:
+                next_result()
+                time.sleep(PAUSE_BETWEEN_EDITS)
+                yield next_result
+            finally:
+                process.send_signal(signal.SIGINT)
 
     def peer(self, variables: dict[str, str], project: Path) -> None:
         run("docker", "build", "--network=host", "-t", PEER, self.work / "peer", env={"DOCKER_BUILDKIT": "0"})
@@ -136,17 +164,35 @@ class Race:
             install,
         )
 
-    def row(self, change: str) -> dict[str, object]:
+    def sample(self, edit: Callable[[], None], next_result: Callable[[], None] | None) -> tuple[float, float, int]:
+        """kiln's seconds, the peer's, and the compilers that kiln started."""
         self.warm_downloads()
         variables = Layout(self.image).variables() | target_variables(self.matrix.targets[self.target])
         project = self.matrix.project_dir
-        ours, theirs = timed(self.kiln), timed(lambda: self.peer(variables, project))
+        ours = timed(edit, next_result or self.kiln)
+        time.sleep(PAUSE_BETWEEN_EDITS if next_result else 0)
+        theirs = timed(lambda: self.peer(variables, project))
         receipt = json.loads((self.matrix.out_dir / self.target / "receipt.json").read_text())
+        if receipt["verdict"] != "built":
+            sys.exit(f"kiln failed: {receipt['reason']}")
         self.images += [receipt["image"]["ref"], run("docker", "images", "-q", PEER).strip()]
-        compilers = receipt["build"]["compilers_started"]
-        row = {"change": change, "kiln_s": ours, "peer_s": theirs, "ratio": theirs / ours, "compilers": compilers}
-        print(row, receipt["seconds"], file=sys.stderr)
-        return row
+        print(f"kiln {ours:.1f} s, peer {theirs:.1f} s", receipt["seconds"], file=sys.stderr)
+        return ours, theirs, receipt["build"]["compilers_started"]
+
+    def row(
+        self, change: str, edit: Callable[[], None] = lambda: None, *, samples: int = 1, watch: bool = False
+    ) -> dict[str, object]:
+        print(f"== {change}", file=sys.stderr)
+        with self.watching() if watch else contextlib.nullcontext() as next_result:
+            ours, theirs, compilers = zip(*(self.sample(edit, next_result) for _ in range(samples)), strict=True)
+        kiln_s, peer_s = statistics.median(ours), statistics.median(theirs)
+        figures = {"kiln_s": kiln_s, "peer_s": peer_s, "ratio": peer_s / kiln_s, "compilers": max(compilers)}
+        return {"change": change, **figures, "samples": list(zip(ours, theirs, strict=True))}
+
+
+def appending(file: Path, text: str) -> Callable[[], None]:
+    """`text` takes a new number each time, so that no cache has seen the result."""
+    return lambda: append(file, text.format(next(NUMBERS)))
 
 
 def append(file: Path, text: str) -> None:
@@ -162,19 +208,19 @@ def edit_last_function(file: Path) -> None:
 
 
 def rows(race: Race, options: argparse.Namespace) -> Iterator[dict[str, object]]:
-    root = race.matrix.root
+    python, test, cuda = (race.matrix.root / name for name in (options.py, options.test, options.cu))
+    several = functools.partial(race.row, samples=options.samples)
+    new_function = appending(python, "\nADDED = {}\n\ndef added_function() -> int:\n    return ADDED\n")
+    at_import = appending(python, "\nassert added_function() != -{}\n")
     yield race.row("no image yet")
     yield race.row("nothing")
-    edit_last_function(root / options.py)
-    yield race.row("one .py file edited, inside a function")
-    append(root / options.py, "\nADDED = 2\n\ndef added_function() -> int:\n    return ADDED\n")
-    yield race.row("one .py file edited: a new function and constant")
-    append(root / options.py, "\nassert added_function() == 2\n")
-    yield race.row("one .py file edited, in code that its import runs")
-    append(root / options.test, "\nEDITED = True\n")
-    yield race.row("one test edited")
-    append(root / options.cu, "\nvoid added_by_the_benchmark() {}\n")
-    yield race.row("one .cu file edited")
+    yield race.row("one .py file edited, inside a function", lambda: edit_last_function(python))
+    yield race.row("one .py file edited: a new function and constant", new_function)
+    yield race.row("one .py file edited, in code that its import runs", at_import)
+    yield several("the same, under --watch", at_import, watch=True)
+    yield race.row("one test edited", appending(test, "\nEDITED = {}\n"))
+    # A kernel, since the linker would drop an unused function and leave the wheel as it was.
+    yield several("one .cu file edited", appending(cuda, "\n__global__ void added_{}(int* x) {{ *x = 1; }}\n"))
     name = race.matrix.targets[race.target].image
     described = json.loads(run(*race.command("validate", "--json")))
     for entry in described["targets"].values():
@@ -193,6 +239,7 @@ def main() -> None:
     parser.add_argument("--test", default="tests/kernels/test_dispatch.py")
     parser.add_argument("--cu", default="kernels/csrc/native/logits_grad.cu")
     parser.add_argument("--pin", default="iniconfig==2.1.0")
+    parser.add_argument("--samples", type=int, default=3, help="for the two rows that vary most")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     root = options.file.resolve().parent

@@ -65,7 +65,8 @@ class Cache:
         self.sweep_scratch()
         folder = self.area("scratch") / uuid.uuid4().hex[:16]
         guard = folder.with_suffix(".lock")
-        with FileLock(guard):
+        # The block may end in another thread than it began in.
+        with FileLock(guard, thread_local=False):
             try:
                 folder.mkdir()
                 yield folder

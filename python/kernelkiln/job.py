@@ -5,6 +5,7 @@ import select
 import shutil
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ class Job:
     # Another user than the caller, where the runtime can.
     uid: int | None = None
     on_line: Callable[[str], None] = lambda line: None
+    # Takes over the wait for an ended container to go, which is a third of a second.
+    tidy_later: ExitStack | None = None
 
     def command(self, python: str) -> list[str]:
         return [python, "-I", "-S", "inside/tether.py", python, *self.arguments]

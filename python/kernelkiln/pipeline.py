@@ -17,7 +17,7 @@ from kernelkiln.bundle import file as bundles
 from kernelkiln.bundle import loading, suite_files
 from kernelkiln.bundle import plan as plans
 from kernelkiln.bundle.execute import execute
-from kernelkiln.bundle.standby import Standby, standing_by
+from kernelkiln.bundle.standby import Spare, Standby, standing_by
 from kernelkiln.cache import Cache, exclusive, write_json
 from kernelkiln.errors import BadInput, Failure, InfrastructureError, from_os_error
 from kernelkiln.lock.model import LockedImage
@@ -61,8 +61,11 @@ def rules_sha256(matrix: Matrix, name: str) -> str:
 
 
 class TargetRun:
-    def __init__(self, matrix: Matrix, name: str, image: LockedImage, request: Request, cache: Cache) -> None:
+    def __init__(
+        self, matrix: Matrix, name: str, image: LockedImage, request: Request, cache: Cache, spare: Spare | None = None
+    ) -> None:
         self.matrix, self.name, self.image, self.request, self.cache = matrix, name, image, request, cache
+        self.spare = spare
         self.out = matrix.out_dir / name
         self.progress = Progress(name)
         self.receipt = Receipt(
@@ -135,7 +138,7 @@ class TargetRun:
     def _build_and_test(self, place: Place) -> None:
         tests = suite_files.collect(self.matrix, self.matrix.suites_of(self.name).values())
         where: Where = "builder" if place.facts.runtime == "host" else "locked"
-        with standing_by(place, target_variables(self.matrix.targets[self.name]), self.cache) as standby:
+        with standing_by(place, target_variables(self.matrix.targets[self.name]), self.cache, self.spare) as standby:
             wheel = self._build(standby, tests)
             found = self._audit(place, wheel)
             self._load(standby, wheel, found, where)

@@ -15,8 +15,9 @@ def docker(*arguments, **options):
 
 
 def containers_of(pid):
-    listed = docker("ps", "-a", "--filter=label=dev.kernelkiln.owner", '--format={{.Label "dev.kernelkiln.owner"}}')
-    return [owner for owner in listed.splitlines() if owner.endswith(f" {pid}")]
+    form = '--format={{.ID}} {{.Label "dev.kernelkiln.owner"}}'
+    listed = docker("ps", "-a", "--filter=label=dev.kernelkiln.owner", form)
+    return [line.split()[0] for line in listed.splitlines() if line.endswith(f" {pid}")]
 
 
 class EngineProxy:

@@ -1,5 +1,6 @@
 """Small projects, and the kiln command run on them as a user would."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -97,6 +98,22 @@ def kiln(folder, *arguments, expect=0, env=None, command=KILN, **options):
     assert result.returncode == expect, result.output
     assert expect in (0, 1) or "Traceback" not in result.stderr, result.output
     return result
+
+
+@contextlib.contextmanager
+def started(project, *arguments, env=None):
+    env = {**os.environ, **(env or {})}
+    # A job that a shell puts in the background ignores Ctrl-C, and hands that down.
+    command = ["env", "--default-signal=INT", *KILN, *arguments]
+    with subprocess.Popen(command, cwd=project, env=env, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_until(process, text):
+    assert any(text in line for line in process.stderr), f"kiln never said {text!r}"
 
 
 def receipt(folder, target="cpu"):

@@ -1,6 +1,5 @@
 """Kills, a full disk and a lost engine leave nothing that a later run trusts."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -11,26 +10,10 @@ import pytest
 
 from helpers.engines import EngineProxy, containers_of, docker
 from helpers.parts import require_root
-from helpers.projects import KILN, PYPROJECT, edit, kiln, receipt, write
+from helpers.projects import PYPROJECT, edit, kiln, read_until, receipt, started, write
 from helpers.servers import wait_until
 
 WAITS = "import time\nprint('waiting', flush=True)\ntime.sleep(600)\n"
-
-
-@contextlib.contextmanager
-def started(project, *arguments, env=None):
-    env = {**os.environ, **(env or {})}
-    # A job that a shell puts in the background ignores Ctrl-C, and hands that down.
-    command = ["env", "--default-signal=INT", *KILN, *arguments]
-    with subprocess.Popen(command, cwd=project, env=env, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def read_until(process, text):
-    assert any(text in line for line in process.stderr), f"kiln never said {text!r}"
 
 
 def build_waits(project, target="cpu"):

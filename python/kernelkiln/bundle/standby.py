@@ -1,19 +1,81 @@
 """A process that imports torch while the compiler runs, so that the new wheel's import need not wait for it."""
 
 import contextlib
+import dataclasses
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kernelkiln.bundle.file import runner_files
 from kernelkiln.cache import Cache, recall, write_json
 from kernelkiln.errors import InfrastructureError
 from kernelkiln.job import Job, Outcome
 from kernelkiln.runner import import_trace
-from kernelkiln.runner.workspace import NO_GPU
+from kernelkiln.runner.workspace import NO_GPU, PACKAGE
 from kernelkiln.runtime import Facts, Place
+
+
+class _Importer:
+    """The process. It takes one bundle."""
+
+    def __init__(self, place: Place, env: Mapping[str, str], cache: Cache) -> None:
+        with contextlib.ExitStack() as cleanup:
+            self._work = cleanup.enter_context(cache.scratch())
+            tidying = cleanup.enter_context(contextlib.ExitStack())
+            pool = cleanup.enter_context(ThreadPoolExecutor(1))
+            # Unlike writing a file, this also works on a full disk.
+            (self._work / "wanted").touch()
+            cleanup.callback((self._work / "wanted").unlink, missing_ok=True)
+            (self._work / PACKAGE).mkdir()
+            for file in runner_files():
+                shutil.copyfile(file, self._work / PACKAGE / file.name)
+            job = Job(("inside/await_bundle.py", PACKAGE), self._work, {**env, **NO_GPU}, tidy_later=tidying)
+            self._running = pool.submit(place.run, job)
+            self.close = cleanup.pop_all().close
+
+    @property
+    def is_waiting(self) -> bool:
+        return not self._running.done()
+
+    def hand_over(self, job: Job) -> Outcome | None:
+        shutil.copyfile(job.work / job.arguments[0], self._work / job.arguments[0])
+        write_json(self._work / "order.json", job.arguments)
+        with contextlib.suppress(InfrastructureError):
+            outcome = self._running.result()
+            # The runner calls an import failed only after a try in a fresh process.
+            if (recall(self._work / "results/receipt.json") or {}).get("verdict") in ("built", "failed"):
+                (self._work / "results").rename(job.work / "results")
+                return outcome
+        return None
+
+
+class Spare:
+    """At most one such process for a target. It can be kept from one run to the next."""
+
+    def __init__(self) -> None:
+        self._setting: tuple[Place, Mapping[str, str], Cache] | None = None
+        self._importer: _Importer | None = None
+
+    def aim_at(self, place: Place, env: Mapping[str, str], cache: Cache) -> None:
+        if self._setting and (self._setting[0].facts, self._setting[1]) != (place.facts, env):
+            self.close()
+        self._setting = place, env, cache
+
+    def wake(self) -> None:
+        if self._setting and not (self._importer and self._importer.is_waiting):
+            self.close()
+            self._importer = _Importer(*self._setting)
+
+    def hand_over(self, job: Job) -> Outcome | None:
+        return self._importer.hand_over(job) if self._importer and self._importer.is_waiting else None
+
+    def close(self) -> None:
+        importer, self._importer = self._importer, None
+        if importer:
+            importer.close()
 
 
 @dataclass
@@ -21,11 +83,9 @@ class Standby:
     """A place that wakes the process with the first job that it runs, and hands it the first bundle."""
 
     place: Place
-    env: Mapping[str, str]
-    cache: Cache
-    cleanup: contextlib.ExitStack
+    spare: Spare
+    tidying: contextlib.ExitStack
     trace: dict[str, Any] | None = None
-    _waiting: tuple[Path, Future[Outcome]] | None = field(default=None, init=False)
 
     @property
     def facts(self) -> Facts:
@@ -35,36 +95,19 @@ class Standby:
         return self.place.shell(folder, command, env, gpu_vendor)
 
     def run(self, job: Job) -> Outcome:
+        job = dataclasses.replace(job, tidy_later=self.tidying)
         if not job.arguments[0].endswith(".pyz"):
-            self._waiting = self._waiting or self._start()
+            self.spare.wake()
             return self.place.run(job)
-        # Only success is taken from it. An import that fails is judged in a fresh process.
-        outcome = self._hand_over(job) or self.place.run(job)
+        outcome = self.spare.hand_over(job) or self.place.run(job)
         self.trace = recall(job.work / "results" / import_trace.FILE)
         return outcome
 
-    def _start(self) -> tuple[Path, Future[Outcome]]:
-        work = self.cleanup.enter_context(self.cache.scratch())
-        pool = self.cleanup.enter_context(ThreadPoolExecutor(1))
-        # Unlike writing a file, this also works on a full disk.
-        (work / "wanted").touch()
-        self.cleanup.callback((work / "wanted").unlink, missing_ok=True)
-        return work, pool.submit(self.place.run, Job(("inside/await_bundle.py",), work, {**self.env, **NO_GPU}))
-
-    def _hand_over(self, job: Job) -> Outcome | None:
-        if not self._waiting:
-            return None
-        work, running = self._waiting
-        shutil.copyfile(job.work / job.arguments[0], work / job.arguments[0])
-        write_json(work / "order.json", job.arguments)
-        with contextlib.suppress(InfrastructureError):
-            if running.result().status == 0:
-                (work / "results").rename(job.work / "results")
-                return running.result()
-        return None
-
 
 @contextlib.contextmanager
-def standing_by(place: Place, env: Mapping[str, str], cache: Cache) -> Iterator[Standby]:
+def standing_by(place: Place, env: Mapping[str, str], cache: Cache, kept: Spare | None = None) -> Iterator[Standby]:
+    """A spare that is `kept` outlives this block."""
     with contextlib.ExitStack() as cleanup:
-        yield Standby(place, env, cache, cleanup)
+        spare = kept or cleanup.enter_context(contextlib.closing(Spare()))
+        spare.aim_at(place, env, cache)
+        yield Standby(place, spare, cleanup)

@@ -32,22 +32,27 @@ def pytest_paths(root: Path, entry: str) -> list[str]:
 
 
 def collect(matrix: Matrix, suites: Iterable[Suite]) -> FileSet:
+    return FileSet.of(matrix.root, names(matrix, suites), keep_links=False)
+
+
+def names(matrix: Matrix, suites: Iterable[Suite]) -> set[str]:
     root = matrix.root
     entries = [entry for suite in suites for entry in (*suite.paths, *suite.files, *_own_wrapper(root, suite))]
-    return _files(root, entries, and_above=_FOUND_ABOVE)
+    return _names(root, entries, and_above=_FOUND_ABOVE)
 
 
 def for_benchmarks(matrix: Matrix, benchmarks: Iterable[Benchmark]) -> FileSet:
-    return _files(matrix.root, (entry for each in benchmarks for entry in (each.script, *each.files)))
+    entries = (entry for each in benchmarks for entry in (each.script, *each.files))
+    return FileSet.of(matrix.root, _names(matrix.root, entries), keep_links=False)
 
 
-def _files(root: Path, entries: Iterable[str], and_above: Sequence[str] = ()) -> FileSet:
-    names: set[str] = set()
+def _names(root: Path, entries: Iterable[str], and_above: Sequence[str] = ()) -> set[str]:
+    found: set[str] = set()
     for path in (path for entry in entries for path in paths.expand(root, entry)):
-        names.update(walk(root, path, [Path("out")], follow_all=True))
+        found.update(walk(root, path, [Path("out")], follow_all=True))
         above = (folder / name for folder in PurePosixPath(path).parents for name in and_above)
-        names.update(str(file) for file in above if (root / file).is_file())
-    return FileSet.of(root, names, keep_links=False)
+        found.update(str(file) for file in above if (root / file).is_file())
+    return found
 
 
 def _own_wrapper(root: Path, suite: Suite) -> list[str]:

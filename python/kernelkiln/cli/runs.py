@@ -26,6 +26,7 @@ WithDepsOption = Annotated[
     bool, typer.Option("--with-deps", help="Carry the locked dependencies, apart from torch's stack.")
 ]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="With --on: show what would be rented, and stop.")]
+WatchOption = Annotated[bool, typer.Option("--watch", help="Run again after each edit, until Ctrl-C.")]
 
 
 @app.command()
@@ -35,9 +36,10 @@ def build(
     file: FileOption = None,
     runtime: RuntimeOption = None,
     jobs: JobsOption = 1,
+    watch: WatchOption = False,
 ) -> None:
     """Make the image, compile the wheel and audit it."""
-    _run(context, "build", targets, file, runtime, jobs)
+    _run(context, "build", targets, file, runtime, jobs, watch=watch)
 
 
 @app.command()
@@ -47,9 +49,10 @@ def check(
     file: FileOption = None,
     runtime: RuntimeOption = None,
     jobs: JobsOption = 1,
+    watch: WatchOption = False,
 ) -> None:
     """Build, then run every suite that needs no GPU. Arguments after `--` go to pytest."""
-    _run(context, "check", targets, file, runtime, jobs)
+    _run(context, "check", targets, file, runtime, jobs, watch=watch)
 
 
 @app.command()
@@ -64,11 +67,13 @@ def test(
     dry_run: DryRunOption = False,
     with_deps: WithDepsOption = False,
     reuse: Annotated[bool, typer.Option("--reuse", help="Skip a GPU run that has passed on the same inputs.")] = False,
+    watch: WatchOption = False,
 ) -> None:
     """Check, then run the GPU suites. Arguments after `--` go to pytest."""
-    _run(
-        context, "test", targets, file, runtime, jobs, bundle, on=on, dry_run=dry_run, with_deps=with_deps, reuse=reuse
-    )
+    if watch and (bundle or on is not None or reuse):
+        raise BadInput("--watch builds and tests on this machine. Leave out --bundle, --on and --reuse.")
+    flags = {"dry_run": dry_run, "with_deps": with_deps, "reuse": reuse, "watch": watch}
+    _run(context, "test", targets, file, runtime, jobs, bundle, on=on, **flags)
 
 
 @app.command()
@@ -115,6 +120,7 @@ def _run(
     dry_run: bool = False,
     reuse: bool = False,
     with_deps: bool = False,
+    watch: bool = False,
 ) -> None:
     if dry_run and on is None:
         raise BadInput("--dry-run shows what a remote would be asked for. Name one with --on.")
@@ -134,6 +140,10 @@ def _run(
     runs_nothing_here = on is not None and (bundle or dry_run)
     where = "host" if runs_nothing_here else choose(runtime)
     request = Request(command, where, context.obj.trailing, bundle, with_deps=with_deps)
+    if watch:
+        from kernelkiln.watch import watch as keep_running
+
+        keep_running(matrix, patterns or ["*"], request, Cache.default(), jobs, report)
     if on is None and not reuse:
         raise typer.Exit(running.run(matrix, names, request, Cache.default(), jobs, report))
 

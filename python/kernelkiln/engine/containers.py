@@ -54,8 +54,12 @@ def _run(engine: Engine, image: str, job: Job, python: str, user: str) -> Outcom
     if not job.network:
         settings["Hostname"] = "kiln"
         settings["HostConfig"]["NetworkMode"] = "none"
-    with attached(engine, settings) as (_, stream):
-        return jobs.follow(job, stream, lambda: read_frame(stream)[1])
+    with contextlib.ExitStack() as tidying:
+        _, stream = tidying.enter_context(attached(engine, settings))
+        outcome = jobs.follow(job, stream, lambda: read_frame(stream)[1])
+        if job.tidy_later is not None:
+            job.tidy_later.push(tidying.pop_all())
+        return outcome
 
 
 def container_settings(

@@ -1,8 +1,9 @@
-"""await_bundle.py: imports torch while the wheel is compiled, then runs the arguments that appear in order.json."""
+"""await_bundle.py RUNNER: imports torch and the runner, then runs the arguments that appear in order.json."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -19,11 +20,17 @@ def end_when_unwanted() -> None:
 
 
 def main() -> None:
-    del sys.path[0]
     threading.Thread(target=end_when_unwanted, daemon=True).start()
+    # Collecting takes a fifth of these imports, and finds next to nothing.
+    gc.disable()
+    sys.path[0] = os.getcwd()
+    importlib.import_module(f"{sys.argv[1]}.main")
+    del sys.path[0]
     # The bundle's own import reports any fault of torch's.
     with contextlib.suppress(Exception):
         importlib.import_module("torch")
+    gc.freeze()
+    gc.enable()
     while not os.path.exists("order.json"):
         time.sleep(0.02)
     with open("order.json") as file:

@@ -5,6 +5,7 @@ A library is named by its pattern after `LIBRARY`.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.util
 import json
@@ -59,7 +60,11 @@ def check(answer: Path, names: Sequence[str]) -> NoReturn:
                 want_gpu[name] = reason
 
     site.addsitedir(str(site_folder()))
+    # Collecting takes a fifth of torch's import, and finds next to nothing.
+    gc.disable()
     torch = importlib.util.find_spec("torch") and attempt(importlib.import_module, "torch")
+    gc.freeze()
+    gc.enable()
     trace = Trace(str(site_folder()))
     for name in names:
         if name.startswith(LIBRARY):
