@@ -62,7 +62,8 @@ def bundled(bundle: Path, recorder: str) -> dict[str, float]:
                 copy.writestr(member, data)
         # Every run compiles its own Triton kernels, as on a new machine, unless the caller shares a cache.
         env = {"TRITON_CACHE_DIR": f"{folder}/triton", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", **os.environ}
-        subprocess.run([sys.executable, "b.pyz", "--out=out"], cwd=folder, env=env, check=True, capture_output=True)
+        command = [sys.executable, "b.pyz", "--gpu-only", "--out=out"]
+        subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
         suites = json.loads(Path(folder, "out/receipt.json").read_text())["suites"]
     return {f"s in {name}": suite["seconds"] for name, suite in suites.items() if suite["gpu"]}
 
