@@ -5,7 +5,6 @@ import dataclasses
 import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from kernelkiln.core import guest_files
 from kernelkiln.core.cache import Cache, recall, write_json
 from kernelkiln.core.errors import InfrastructureError
 from kernelkiln.core.job import Job, Outcome, builder_script
+from kernelkiln.core.threads import Workers
 from kernelkiln.guest import BUNDLED_NAME
 from kernelkiln.guest.builder.job_files import BUNDLE_ARGUMENTS, KEEP_WAITING
 from kernelkiln.guest.gpu.registry import NO_GPU
@@ -28,7 +28,7 @@ class _WaitingProcess:
         with contextlib.ExitStack() as cleanup:
             self._work = cleanup.enter_context(cache.scratch())
             cleanup_later = cleanup.enter_context(contextlib.ExitStack())
-            pool = cleanup.enter_context(ThreadPoolExecutor(1))
+            pool = cleanup.enter_context(Workers(1))
             # The process exits when this file is removed. Unlike writing a file, that also works on a full disk.
             (self._work / KEEP_WAITING).touch()
             cleanup.callback((self._work / KEEP_WAITING).unlink, missing_ok=True)

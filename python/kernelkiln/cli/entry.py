@@ -89,14 +89,15 @@ def run() -> None:
             app(arguments[:split], prog_name="kiln", obj=Shared(trailing=tuple(arguments[split + 1 :])))
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
-    except (KilnError, OSError) as caught:
-        error = caught if isinstance(caught, KilnError) else from_os_error(caught)
-        say(str(error))
-        sys.exit(error.exit_code)
-    except Exception:
-        # An import or a library's native code can turn KeyboardInterrupt into another error.
-        if interrupted.is_set():
+    except Exception as caught:
+        # An import, a clean-up or a library's native code can turn KeyboardInterrupt into another error.
+        # kiln's own errors are still shown, since one may say that a rented machine could not be deleted.
+        if interrupted.is_set() and not isinstance(caught, KilnError):
             sys.exit(_INTERRUPTED)
+        if isinstance(caught, KilnError | OSError):
+            error = caught if isinstance(caught, KilnError) else from_os_error(caught)
+            say(str(error))
+            sys.exit(error.exit_code)
         # Python would exit with 1, which in kiln means that the user's project failed.
         traceback.print_exc()
         sys.exit(InfrastructureError.exit_code)

@@ -101,17 +101,25 @@ class Cache:
             try:
                 folder.mkdir()
                 yield folder
-            finally:
-                remove(folder)
-                guard.unlink(missing_ok=True)
+            except BaseException:
+                # A library's own threads may still be writing here. A failure to remove the folder must not replace
+                # the error or the Ctrl-C that ended the step, and the next run removes what is left.
+                with contextlib.suppress(OSError):
+                    _remove_scratch(folder, guard)
+                raise
+            _remove_scratch(folder, guard)
 
     def sweep_scratch(self) -> None:
         for folder in self.entries("scratch"):
             if folder.is_dir():
                 guard = folder.with_suffix(".lock")
                 with contextlib.suppress(Timeout, OSError), FileLock(guard, timeout=0):
-                    remove(folder)
-                    guard.unlink(missing_ok=True)
+                    _remove_scratch(folder, guard)
+
+
+def _remove_scratch(folder: Path, guard: Path) -> None:
+    remove(folder)
+    guard.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelkiln.core import digest, interrupt
+from kernelkiln.core import digest
 from kernelkiln.core.cache import Cache, remove
+from kernelkiln.core.threads import Workers
 from kernelkiln.image import install, rootfs
 from kernelkiln.image.base import Base
 from kernelkiln.image.layers import Layer, Staged
@@ -76,15 +77,8 @@ class Stager:
                 # Deleting a toolchain takes seconds, in which the engine can load the next layer.
                 deleter.submit(remove, folder / str(index))
 
-        with self.cache.scratch() as folder, ThreadPoolExecutor(1) as deleter:
-            pool = ThreadPoolExecutor(_WORKERS)
-            try:
-                yield staged()
-            except KeyboardInterrupt:
-                interrupt.request()
-                raise
-            finally:
-                pool.shutdown(cancel_futures=True)
+        with self.cache.scratch() as folder, Workers(1) as deleter, Workers(_WORKERS) as pool:
+            yield staged()
 
     def _files(self, layer: Layer) -> Sequence[Package]:
         return layer.files(self.layout.image)

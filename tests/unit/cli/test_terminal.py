@@ -22,6 +22,7 @@ sys.addaudithook(hook)
 """
 SEND = "os.kill(os.getpid(), signal.SIGINT)"
 DISGUISE = f"try: {SEND}\n        except KeyboardInterrupt: raise ImportError('native code failed')"
+FAIL_TO_CLEAN_UP = f"try: {SEND}\n        finally: os.rmdir('')"
 KILN = "from kernelkiln.cli import main; main()"
 NOISY = r"""
 import pytest
@@ -36,7 +37,13 @@ def test_skips():
 
 @pytest.mark.parametrize(
     ("module", "action"),
-    [("kernelkiln.core.errors", SEND), ("typer", SEND), ("pydantic", SEND), ("kernelkiln.audit.report", DISGUISE)],
+    [
+        ("kernelkiln.core.errors", SEND),
+        ("typer", SEND),
+        ("pydantic", SEND),
+        ("kernelkiln.audit.report", DISGUISE),
+        ("kernelkiln.audit.report", FAIL_TO_CLEAN_UP),
+    ],
 )
 def test_ctrl_c_during_an_import_ends_kiln_quietly(module, action):
     program = INTERRUPT.format(module=module, action=action, start=KILN)
