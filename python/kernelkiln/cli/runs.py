@@ -24,7 +24,7 @@ from kernelkiln.guest.formats.receipt import Receipt
 from kernelkiln.guest.judge.summary import summary
 from kernelkiln.matrix.remote_kinds import KINDS
 from kernelkiln.pipeline import targets as pipeline
-from kernelkiln.pipeline.repeating import command_to_repeat
+from kernelkiln.pipeline.repeating import RunOptions, command_to_repeat
 from kernelkiln.pipeline.request import Command, Request
 from kernelkiln.runtime import RuntimeName
 
@@ -235,7 +235,7 @@ def _run(
         if command == "bundle" and result.verdict == "built":
             lines.append(f"  bundle {bundle or out / f'{result.target}.pyz'}")
         if result.verdict == "failed":
-            lines.append(f"  repeat: {command_to_repeat(matrix, request, result)}")
+            lines.append(f"  repeat: {command_to_repeat(RunOptions.of_request(matrix.file, request), result)}")
         print("\n".join([*lines, f"  receipt {out / 'receipt.json'}"]), flush=True)
 
     if watch:

@@ -40,6 +40,8 @@ def test_a_traceback_names_the_users_files_and_the_command_repeats_the_failed_te
     result = kiln(pure_project, "check", "cpu", "--runtime", "docker", "--", "--tb=native", expect=1)
     for text in (result.stderr, (pure_project / "out/cpu/suite-unit.log").read_text()):
         assert 'File "tiny/__init__.py", line 2' in text and 'File "tests/test_tiny.py", line 4' in text
+    reported = kiln(pure_project, "report").stdout
     line, again = repeat(pure_project, result)
     assert line.endswith(" --tb=native")
+    assert f"\n  repeat: {line}\n" in reported
     assert again.returncode == 1 and "suite unit: 0 passed, 1 failed" in again.stdout

@@ -4,13 +4,16 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from helpers.projects import write
 from helpers.receipts import H100, made, measured, save, suite_of
 from kernelkiln.commands.report import model, summary, terminal
 from kernelkiln.commands.report.plot import BOTTOM, TOP, plot
 from kernelkiln.commands.report.trends import trends
 from kernelkiln.core.errors import BadInput
-from kernelkiln.guest.formats.receipt import Hashed
+from kernelkiln.guest.formats.receipt import Hashed, RemoteRun
 from kernelkiln.guest.formats.results import SuiteResult
+from kernelkiln.pipeline.repeating import RunOptions, command_to_repeat
+from kernelkiln.pipeline.request import Request
 from kernelkiln.results import receipt as receipts
 
 HOSTILE = "<img src=x> [a](b) | **c** ```\n# d \x1b[2J [red]e"
@@ -43,7 +46,41 @@ def test_tests_vanish_when_dropped_and_not_when_their_suite_did_not_run(tmp_path
     }
 
 
-def test_each_failure_has_a_command_that_a_shell_reads_back(tmp_path):
+@pytest.mark.parametrize(
+    ("failed", "arguments", "expected"),
+    [
+        ([], ["-x"], "kiln build t --runtime docker"),
+        (["t.py::a[1 2]"], ["t.py", "-x"], "kiln test t --runtime docker -- 't.py::a[1 2]' -x"),
+        (["t.py::a[\x1b]"], [], "kiln test t --runtime docker -- $'t.py::a[\\x1b]'"),
+        ([f"t.py::{name}" for name in "abcdef"], ["t.py"], "kiln test t --runtime docker -- t.py"),
+        (["t.py::a"], ["--" + "x" * 300], "kiln test t --runtime docker -- t.py::a --" + "x" * 300),
+    ],
+    ids=["the build", "one test", "a control character", "many tests", "a long argument"],
+)
+def test_the_report_and_the_failed_run_give_the_same_command(tmp_path, monkeypatch, failed, arguments, expected):
+    monkeypatch.chdir(write(tmp_path, {"t.py": ""}))
+    suites = {"s": suite_of(dict.fromkeys(failed, "failed"))} if failed else {}
+    receipt = made("failed", suites=suites, pytest_args=arguments)
+    options = RunOptions.of_request(Path("matrix.yaml"), Request("test", "docker", tuple(arguments)))
+    (problem,) = report_of(tmp_path, receipt).problems
+    assert problem.command == command_to_repeat(options, receipt) == expected
+    if len(failed) == 1:
+        assert problem.tests == [(failed[0], "", expected)]
+
+
+@pytest.mark.parametrize(
+    ("receipt", "expected"),
+    [
+        (made("incomplete"), "kiln test t --runtime docker"),
+        (made("error", pytest_args=["\ud800"]), "kiln test t --runtime docker -- $'?'"),
+        (made("failed", runtime="apptainer", remote=RemoteRun("slurm://a", "big")), "kiln test t --on big"),
+    ],
+)
+def test_a_run_whose_build_did_not_fail_is_repeated_whole(tmp_path, receipt, expected):
+    assert [problem.command for problem in report_of(tmp_path, receipt).problems] == [expected]
+
+
+def test_without_the_checkout_each_failure_has_a_command_that_a_shell_reads_back(tmp_path):
     tests = {"t.py::test_a[1-bf16]": "failed", "t.py::C::test_b[$(x); y]": "failed", "t.py::test_c": "passed"}
     (problem,) = report_of(tmp_path, made("failed", suites={"s": suite_of(tests)}), matrix="my dir/m.yaml").problems
     start = ["kiln", "test", "t", "-f", "my dir/m.yaml", "--runtime", "docker"]

@@ -1,8 +1,6 @@
 """Works out the content of a report, which all of its formats share."""
 
 import json
-import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +12,7 @@ from kernelkiln.guest.formats.receipt import Receipt
 from kernelkiln.guest.formats.results import Family, SuiteResult
 from kernelkiln.guest.formats.verdict import EXIT_CODES
 from kernelkiln.guest.judge.summary import launch_lines
+from kernelkiln.pipeline.repeating import RunOptions, command_for_test, command_to_repeat
 from kernelkiln.results import receipt as receipts
 
 _LOG_BYTES, _LOG_LINES = 20_000, 60
@@ -196,18 +195,10 @@ def _current(found: Sequence[Run]) -> list[Run]:
 
 def _problem(run: Run, matrix: Path) -> Problem:
     receipt = run.receipt
-    named = [] if matrix == Path("matrix.yaml") else ["-f", str(matrix)]
-
-    def command(*pytest_args: str) -> str:
-        remote = receipt.remote and (receipt.remote.name or receipt.remote.url)
-        # For a remote run, the receipt's runtime is the remote's.
-        location = ["--on", remote] if remote else ["--runtime", receipt.runtime]
-        words = ["kiln", receipt.command, receipt.target, *named, *location]
-        return shlex.join([*words, *(["--", *pytest_args] if pytest_args else [])])
-
+    options = RunOptions.of_receipt(matrix, receipt)
     failed = {name: suite for name, suite in receipt.suites.items() if suite.problems}
     tests = [
-        (test, suite.reasons.get(test, ""), command(*_selecting(test)))
+        (test, suite.reasons.get(test, ""), command_for_test(options, receipt, test))
         for suite in failed.values()
         for test, outcome in suite.tests.items()
         if outcome == "failed"
@@ -217,17 +208,7 @@ def _problem(run: Run, matrix: Path) -> Problem:
     if not logs and receipt.verdict == "failed":
         logs = ["import.log" if receipt.wheel.file else "build.log"]
     output = "\n\n".join(filter(None, map(run.log, logs)))
-    return Problem(run, receipt.reason or "", command(*receipt.pytest_args), tests, output)
-
-
-def _selecting(test: str) -> list[str]:
-    """Return pytest's arguments for one test. Where -k cannot spell its parameters, its siblings run too."""
-    path, bracket, parameters = test.partition("[")
-    if "::" not in path:
-        return []
-    name = path.rpartition("::")[2]
-    usable = [each for each in (name + bracket + parameters, name) if re.fullmatch(r"\w[\w:+.\[\]/-]*", each)]
-    return ["-k", usable[0]] if usable else []
+    return Problem(run, receipt.reason or "", command_to_repeat(options, receipt), tests, output)
 
 
 def _skips(run: Run) -> Iterator[Listed]:

@@ -14,7 +14,8 @@ def split(arguments: Sequence[str], root: Path) -> tuple[list[str], list[str]]:
     named, others = [], []
     for before, argument in zip(["", *arguments], arguments):
         path, colons, test = argument.partition("::")
-        if before not in _TAKE_A_VALUE and path and (root / path).exists():
+        # Path.exists raises an error for an argument that is too long to be a file's name.
+        if before not in _TAKE_A_VALUE and path and os.path.exists(root / path):
             named.append(os.path.normpath(path) + colons + test)
         else:
             others.append(argument)
