@@ -78,8 +78,10 @@ let
       toolkitWheels = locked (package: package ? toolkit && !package ? pool);
       debianPackages = locked (package: package ? pool);
       links = entry.toolchain_links or { };
-      inside = inside (file: elem file
-        [ "bytecode.py" "cross_toolchain.py" "debian_packages.py" "elf_edits.py" "toolchain_edits.py" "toolkit_wheels.py" ]);
+      inside = inside (file: elem file [
+        "ar_archives.py" "bytecode.py" "cross_toolchain.py" "debian_packages.py" "elf_edits.py" "toolchain_edits.py"
+        "toolkit_wheels.py"
+      ]);
     } // settings;
   };
 in

@@ -10,11 +10,16 @@ import io
 import re
 import shutil
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING or __package__:
+    from . import ar_archives
+else:
+    import ar_archives
 
 FOLDER = "debian"
-AR_MAGIC, _AR_HEADER = b"!<arch>\n", 60
 _LAUNCHER = """#!/bin/sh
 conda=${{0%/*}}/..
 exec "$conda/{loader}" --library-path "$conda/{loader.parent}:$conda/lib" "$conda/{program}" "$@"
@@ -24,7 +29,8 @@ exec "$conda/{loader}" --library-path "$conda/{loader.parent}:$conda/lib" "$cond
 def unpack(packages: Iterable[Path], conda: Path) -> None:
     root = conda / FOLDER
     for package in packages:
-        data = next(content for name, content in ar_members(package.read_bytes()) if name.startswith("data.tar"))
+        whole = package.read_bytes()
+        data = next(each.content(whole) for each in ar_archives.members(whole) if each.name.startswith("data.tar"))
         with tarfile.open(fileobj=io.BytesIO(data), mode="r|*") as archive:
             for member in archive:
                 _extract(archive, member, root)
@@ -35,25 +41,6 @@ def unpack(packages: Iterable[Path], conda: Path) -> None:
         launcher.unlink(missing_ok=True)
         launcher.write_text(_LAUNCHER.format(loader=loader.relative_to(conda), program=program.relative_to(conda)))
         launcher.chmod(0o755)
-
-
-def ar_members(data: bytes) -> Iterator[tuple[str, bytes]]:
-    """Yield the name and the content of each file in an `ar` archive. Raise ValueError if it is damaged."""
-    if not data.startswith(AR_MAGIC):
-        raise ValueError("it is not an ar archive")
-    position, long_names = len(AR_MAGIC), b""
-    while position < len(data):
-        header, start = data[position : position + _AR_HEADER], position + _AR_HEADER
-        size = header[48:58].strip()
-        if not size.isdigit() or header[58:] != b"`\n" or start + int(size) > len(data):
-            raise ValueError("an ar archive has a damaged header")
-        name, content = header[:16].rstrip(), data[start : start + int(size)]
-        position = start + len(content) + len(content) % 2
-        if name == b"//":
-            long_names = content
-        else:
-            name = long_names[int(name[1:]) :] if name[1:].isdigit() and name.startswith(b"/") else name
-            yield name.partition(b"/")[0].decode(errors="replace"), content
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> None:

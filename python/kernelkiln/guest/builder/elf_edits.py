@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING or __package__:
+    from . import ar_archives
+else:
+    import ar_archives
 
 _HEADER = struct.Struct("<40xQ12xHH")
 _SECTION = struct.Struct("<IIQ8xQQII16x")
@@ -15,7 +20,6 @@ _GLOBAL, _UNIQUE, _HIDDEN = 1, 10, 2
 _EXCLUDE, _FLAGS_AT = 0x80000000, 8
 # This bit turns name@@VERSION into name@VERSION, which serves only those who ask for that version.
 _NOT_DEFAULT = 0x8000
-_ARCHIVE_MAGIC, _MEMBER_HEADER = b"!<arch>\n", 60
 
 
 class _Section(NamedTuple):
@@ -84,10 +88,10 @@ def withdraw_versions(library: bytearray, is_withdrawn: Callable[[str], bool]) -
 
 def defer_to_library(archive: bytearray, offered: Collection[str]) -> None:
     """Make an archive's members import the symbols in `offered` and not define them, and hide their other symbols."""
-    for name, start, size in list(_members(archive)):
-        if name == "/":
+    for name, start, size in ar_archives.members(archive):
+        if name == ar_archives.SYMBOL_INDEX:
             archive[start : start + size] = _index_without(bytes(archive[start : start + size]), offered)
-        elif name != "//":
+        else:
             for _, position, symbol in _File(archive, start).definitions(_SYMTAB):
                 name_at, info, _, *place = _SYMBOL.unpack_from(archive, position)
                 if symbol in offered:
@@ -99,20 +103,11 @@ def defer_to_library(archive: bytearray, offered: Collection[str]) -> None:
 
 def exclude_debug_sections(archive: bytearray) -> None:
     """Mark the debug information of an archive's members, so that a linker leaves it out."""
-    for file in [_File(archive, start) for name, start, _ in _members(archive) if name not in ("/", "//")]:
+    objects = [member for member in ar_archives.members(archive) if member.name != ar_archives.SYMBOL_INDEX]
+    for file in [_File(archive, member.start) for member in objects]:
         for row, section in zip(file.rows, file.sections):
             if file.string(file.section_names, section.name).startswith((".debug_", ".rela.debug_")):
                 struct.pack_into("<Q", archive, row + _FLAGS_AT, section.flags | _EXCLUDE)
-
-
-def _members(archive: bytearray) -> Iterator[tuple[str, int, int]]:
-    """Yield each member's name, start and size. `/` is the index of symbols, and `//` holds the long names."""
-    position = len(_ARCHIVE_MAGIC)
-    while position < len(archive):
-        header, start = archive[position : position + _MEMBER_HEADER], position + _MEMBER_HEADER
-        size = int(header[48:58])
-        yield header[:16].decode().rstrip(), start, size
-        position = start + size + size % 2
 
 
 def _index_without(index: bytes, symbols: Collection[str]) -> bytes:

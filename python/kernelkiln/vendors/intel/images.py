@@ -7,14 +7,13 @@ so each is measured by its own format.
 import struct
 from collections.abc import Iterator
 
-from kernelkiln.guest.builder.debian_packages import AR_MAGIC, ar_members
+from kernelkiln.guest.builder import ar_archives
 from kernelkiln.vendors import elf
 from kernelkiln.vendors.code_reader import CodeObject
 from kernelkiln.vendors.elf import Damaged, Span
 from kernelkiln.vendors.intel import spirv, zebin
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_AR_HEADER = 60
 _SECTION_TABLE = struct.Struct("<40xQ10xHH")
 # Few bytes are unpacked at a time, so that a damaged image cannot fill the memory in one step.
 _STEP = 1024
@@ -36,7 +35,7 @@ def code_in(section: Span) -> Iterator[tuple[int, CodeObject]]:
 
 def _image(rest: Span) -> tuple[list[CodeObject], int]:
     """Return the code of the image with which `rest` starts, and the image's size."""
-    start = rest.peek(0, len(AR_MAGIC))
+    start = rest.peek(0, len(ar_archives.MAGIC))
     if start.startswith(spirv.MAGIC):
         code = spirv.read(rest)
         return [code], len(code.data)
@@ -44,17 +43,16 @@ def _image(rest: Span) -> tuple[list[CodeObject], int]:
         table, entry_size, count = rest.unpack(_SECTION_TABLE, 0)
         size = max(table + entry_size * count, *(each.offset + each.size for each in zebin.stored_sections(rest)), 1)
         return list(filter(None, [zebin.read(rest.part(0, size).read())])), size
-    if start != AR_MAGIC:
+    if start != ar_archives.MAGIC:
         raise Damaged("an image of SYCL code is in no format that kiln knows")
-    size = len(AR_MAGIC)
-    while (header := rest.peek(size, _AR_HEADER))[58:] == b"`\n" and header[48:58].strip().isdigit():
-        size = min(rest.size, size + _AR_HEADER + (int(header[48:58]) + 1) // 2 * 2)
+    archive = rest.part(0, ar_archives.size_of(rest.peek, rest.size)).read()
     try:
         # The other members are padding, and SPIR-V that the driver takes only when none of these fits.
-        members = [(name, data) for name, data in ar_members(rest.part(0, size).read()) if name.startswith("64.")]
+        members = [each for each in ar_archives.members(archive) if each.name.startswith("64.")]
     except ValueError as error:
         raise Damaged(str(error)) from error
-    return list(filter(None, (zebin.read(data, name.removeprefix("64.")) for name, data in members))), size
+    found = (zebin.read(each.content(archive), each.name.removeprefix("64.")) for each in members)
+    return list(filter(None, found)), len(archive)
 
 
 def _unpack(rest: Span) -> tuple[bytes, int]:
