@@ -5,7 +5,7 @@ line that is the cause.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from kernelkiln.project.setup_py import Computed
 
@@ -51,6 +51,22 @@ class Constants:
             if (key := _attribute_named(node)) in _REQUIREMENT_KEYS:
                 raise _because(node, f"code that uses `.{key}` may change them")
         return arguments
+
+    def require_no_sign_of_change(self, keys: Collection[str]) -> None:
+        """Raise Computed if the file has code that can change these arguments, although they are literals or absent.
+
+        This asks less than `setup_arguments`. Most projects have a `cmdclass` or a `distclass` that kiln cannot see
+        into, and that alone should not cost them an image each time that they lock.
+        """
+        for node in self._nodes:
+            if (key := _attribute_named(node)) in keys:
+                raise _because(node, f"code that uses `.{key}` may change them")
+            if "install_requires" in keys and (own := _keys_set_by(node) & {*METADATA_COMMANDS}):
+                raise _because(node, f"the project's own `{min(own)}` command may change them")
+            if isinstance(node, ast.keyword) and node.arg in keys:
+                for name in (each for each in ast.walk(node) if isinstance(each, ast.Name)):
+                    # This refuses a list that has a second name, or whose name other code can set.
+                    self._assignments(name)
 
     def keys(self, node: ast.expr | Computed) -> set[str]:
         """Return every key that a dict can have, even if a condition chooses among several dicts."""
@@ -334,6 +350,16 @@ def _attribute_named(node: ast.AST) -> str | None:
         case ast.Call(func=ast.Name(id="getattr" | "setattr"), args=[_, ast.Constant(value=str(name)), *_]):
             return name
     return None
+
+
+def _keys_set_by(node: ast.AST) -> set[object]:
+    """Return the constant keys that this code puts in a dict."""
+    match node:
+        case ast.Dict(keys=keys):
+            return {key.value for key in keys if isinstance(key, ast.Constant)}
+        case ast.Subscript(slice=ast.Constant(value=key), ctx=ast.Store()) | ast.keyword(arg=key):
+            return {key}
+    return set()
 
 
 def _conditional(cause: ast.AST, *choices: Entries) -> Entries:

@@ -70,9 +70,10 @@ def of(matrix: Matrix, image: str | None = None) -> Needs:
     extras = tuple(sorted({*matrix.project.extras, *listed.extras}))
     declared = requirements.read(matrix.project_dir, extras)
     users = [target for target in matrix.targets.values() if target.image == image]
-    # An image that only tests other targets' wheels may have another torch than the build requires.
+    # An image that only tests other targets' wheels may have another torch than the build requires. Its literal
+    # requirements then stand, since the back end might not run there.
     if users and all(target.wheel_from for target in users) and not declared.computed:
-        declared = replace(declared, build=(), setup=declared.setup and ())
+        declared = replace(declared, build=(), setup=declared.setup and (), why_not_evaluated=None)
     return Needs(declared, listed, extras)
 
 

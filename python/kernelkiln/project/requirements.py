@@ -54,6 +54,15 @@ class Declared:
     why_not_evaluated: str | None = field(default=None, compare=False)
 
     @property
+    def is_literal(self) -> bool:
+        """Tell whether the requirements can be taken as they are written.
+
+        Literals that other code may change have a reason in `why_not_evaluated`, and no hash in `computed`. That hash
+        is an input of the lock, so it would make the locks that such projects already have stale.
+        """
+        return not self.computed and not self.why_not_evaluated
+
+    @property
     def building(self) -> tuple[str, ...]:
         implied = ["setuptools"] if self.backend.startswith("setuptools.") else []
         return normalized([*self.build, *(self.setup or ()), *implied])
@@ -110,6 +119,8 @@ class _Project:
         files = self._files_named([*setup_py.texts(code), *re.findall(r"[\w./-]+", str(tools))]) if computed else {}
         behind = [sorted(map(setup_py.outline, code)), str(tools), files]
         try:
+            if not computed:
+                self._require_no_sign_of_change(extras)
             evaluated, why_not = self._evaluated(extras) if computed else None, None
         except Computed as reason:
             evaluated, why_not = None, str(reason) or "an extra depends on a marker"
@@ -126,16 +137,29 @@ class _Project:
             why_not_evaluated=why_not,
         )
 
+    def _require_no_sign_of_change(self, extras: Sequence[str]) -> None:
+        """Raise Computed, with the reason, if the project's code can change its literal requirements."""
+        keys = ["setup_requires"]
+        if self.has_setup and self._is_dynamic("dependencies"):
+            self._require_no_configured_metadata_command()
+            keys.append("install_requires")
+        if extras and self._is_dynamic("optional-dependencies"):
+            keys.append("extras_require")
+        Constants(self.setup_py.tree).require_no_sign_of_change(keys)
+
+    def _require_no_configured_metadata_command(self) -> None:
+        commands = self.pyproject.get("tool", {}).get("setuptools", {}).get("cmdclass", {})
+        commands = [*commands, *re.findall(r"(\w+)\s*=", self.config.get("options", "cmdclass", fallback=""))]
+        if own := {*commands} & {*METADATA_COMMANDS}:
+            raise Computed(f"the project's own `{min(own)}` command may change them")
+
     def _evaluated(self, extras: Sequence[str]) -> Evaluated:
         """Work out what setuptools would answer. Raise Computed, with the reason, if that is not certain."""
         if not self.backend.startswith("setuptools."):
             raise Computed(f"pyproject.toml leaves them to the back end {self.backend}")
         if self._has_conditional_extras():
             raise Computed("setup.py names an extra after a marker")
-        commands = self.pyproject.get("tool", {}).get("setuptools", {}).get("cmdclass", {})
-        commands = [*commands, *re.findall(r"(\w+)\s*=", self.config.get("options", "cmdclass", fallback=""))]
-        if own := {*commands} & {*METADATA_COMMANDS}:
-            raise Computed(f"the project's own `{min(own)}` command may change them")
+        self._require_no_configured_metadata_command()
         try:
             constants = Constants(self.setup_py.tree)
             arguments = constants.setup_arguments()

@@ -98,6 +98,16 @@ def test_requirements_that_setup_py_builds_from_constants_are_locked_with_no_ima
     assert kiln(project, "lock").output == "tiny: up to date\n"
 
 
+def test_what_code_adds_to_a_literal_list_is_locked_and_the_earlier_lock_is_not_stale(project, served):
+    (project / "pyproject.toml").unlink()
+    code = "from setuptools import setup\nneeds = ['helper']\nsetup(packages=['tiny'], install_requires=needs)\n"
+    write(project, {"setup.py": code})
+    assert "takes an image" not in kiln(project, "lock").stderr
+    edit(project / "setup.py", "needs = ['helper']", "needs = alias = ['helper']\nalias.append('tester')")
+    kiln(project, "lock", "--check")
+    assert "added tester 1.0" in kiln(project, "lock").stdout
+
+
 def test_an_sdist_and_a_commit_give_the_same_image_again_and_travel_in_a_bundle(project, served, tmp_path, cache):
     make_sdist(served, "compiled", "2.0", {"setup.py": COMPILED, "c.c": C_MODULE, "compiled/__init__.py": ""})
     commit(tmp_path / "part", {"__init__.py": "FROM = 'submodule'\n"})

@@ -128,8 +128,53 @@ def test_code_that_can_change_constant_requirements_is_left_to_the_back_end(tmp_
         {"pyproject.toml": "[tool.setuptools.cmdclass]\negg_info = 'tools.E'\n"},
     ],
 )
-def test_a_metadata_command_outside_setup_py_counts_too(tmp_path, files):
-    assert "own `egg_info` command" in read(tmp_path, "setup(install_requires=['a'] + [])", **files).why_not_evaluated
+@pytest.mark.parametrize("listed", ["['a']", "['a'] + []"])
+def test_a_metadata_command_outside_setup_py_counts_too(tmp_path, files, listed):
+    assert "own `egg_info` command" in read(tmp_path, f"setup(install_requires={listed})", **files).why_not_evaluated
+
+
+@pytest.mark.parametrize(
+    ("code", "why"),
+    [
+        ("R = S = ['a']\nS.append('b')\nsetup(install_requires=R)", "setup.py:3: `R` is not a constant"),
+        ("R = S = ['a']\nS += ['b']\nsetup(setup_requires=R)", "setup.py:3: `R` is not a constant"),
+        ("R = ['a']\nfrom more import R\nsetup(install_requires=R)", "setup.py:4: `R` is not a constant"),
+        ("R = ['a']\ndef main(R):\n    setup(install_requires=R)", "setup.py:4: `R` is not a constant"),
+        ("R = ['a']\nfrom more import *\nsetup(install_requires=R)", "setup.py:4: code that kiln cannot see"),
+        ("R = ['a']\nexec(text)\nsetup(install_requires=R)", "setup.py:4: code that kiln cannot see"),
+        ("R = ['a']\nglobals()['R'].append('b')\nsetup(install_requires=R)", "setup.py:4: code that kiln cannot see"),
+        ("def add(dist):\n    dist.install_requires += ['b']\nsetup(install_requires=['a'])", "`.install_requires`"),
+        ("def add(dist):\n    dist.install_requires = ['b']\nsetup()", "`.install_requires`"),
+        ("setup(install_requires=['a'], cmdclass={'egg_info': E})", "own `egg_info` command"),
+        ("setup(install_requires=['a'], cmdclass=dict(egg_info=E))", "own `egg_info` command"),
+        ("C = commands()\nC['dist_info'] = D\nsetup(install_requires=['a'], cmdclass=C)", "own `dist_info` command"),
+    ],
+)
+def test_a_literal_that_other_code_can_change_is_left_to_the_back_end(tmp_path, code, why):
+    declared = read(tmp_path, code)
+    assert (declared.is_literal, declared.evaluated) == (False, None)
+    assert why in declared.why_not_evaluated
+    # A hash would make the lock that this project already has stale.
+    assert declared.computed is None
+
+
+def test_literal_extras_that_other_code_can_change_count_only_if_they_are_asked_for(tmp_path):
+    code = "T = U = ['a']\nU.append('b')\nsetup(extras_require={'test': T})"
+    assert read(tmp_path, code).is_literal
+    assert not read(tmp_path, code, ["test"]).is_literal
+
+
+@pytest.mark.parametrize(
+    ("code", "files"),
+    [
+        ("R = ['a']\nsetup(install_requires=R, cmdclass=versioneer.get_cmdclass(), distclass=Binary)", {}),
+        ("exec(text)\nsetup(install_requires=['a'], version=__version__)", {}),
+        ("setup(cmdclass={'egg_info': E})", {"pyproject.toml": "[project]\nname = 'p'\ndependencies = ['a']"}),
+    ],
+)
+def test_a_literal_with_no_sign_of_change_needs_no_image(tmp_path, code, files):
+    declared = read(tmp_path, code, **files)
+    assert (declared.is_literal, declared.run) == (True, ("a",))
 
 
 def test_another_back_end_is_named(tmp_path):

@@ -78,7 +78,7 @@ def _gives_the_same(old: Lock, new: Lock) -> bool:
 def _is_complete(lock: Lock, now: Lock, asked: Needs, known: Computed | None) -> bool:
     """Return whether a lock that is not stale can stay as it is, in which case no network is needed."""
     compiled = any(not each.wheel or not each.wheel.file.endswith("-any.whl") for each in lock.sources)
-    may_differ = asked.declared.computed and (not known or known != lock.computed)
+    may_differ = not asked.declared.is_literal and (not known or known != lock.computed)
     if may_differ or (compiled and lock.variables != now.variables):
         return False
     # A lock from an early release lacks the packages that setup.py itself needs.
@@ -95,7 +95,7 @@ def _solve(
     image = sdist_builder.image
     solver = Solver(sdist_builder, asked.listed, preferred)
     found = None
-    if asked.declared.computed:
+    if not asked.declared.is_literal:
         unchanged = keep and not model.changed_inputs(keep, image.lock.inputs, image.spec)
         found = computed.of_project(matrix, image.name, asked, solver, keep.computed if keep and unchanged else None)
     declared = computed.declaring(asked, found)
