@@ -352,12 +352,12 @@ def _attribute_named(node: ast.AST) -> str | None:
     return None
 
 
-def _keys_set_by(node: ast.AST) -> set[object]:
+def _keys_set_by(node: ast.AST) -> set[str]:
     """Return the constant keys that this code puts in a dict."""
     match node:
         case ast.Dict(keys=keys):
-            return {key.value for key in keys if isinstance(key, ast.Constant)}
-        case ast.Subscript(slice=ast.Constant(value=key), ctx=ast.Store()) | ast.keyword(arg=key):
+            return {str(key.value) for key in keys if isinstance(key, ast.Constant)}
+        case ast.Subscript(slice=ast.Constant(value=str(key)), ctx=ast.Store()) | ast.keyword(arg=str(key)):
             return {key}
     return set()
 
