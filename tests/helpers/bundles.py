@@ -23,12 +23,14 @@ def suite(*paths, **changes):
 def make_bundle(folder, tests, suites, wheel_files=None, **changes):
     wheel = make_wheel(folder, "pkg", "1.0", wheel_files or {"pkg/__init__.py": "ORIGIN = 'wheel'\n"})
     built = Receipt(target="t", command="bundle", verdict="built", runtime="docker", wheel=Wheel(file=wheel.name))
+    uses_xdist = any(argument.startswith("-n") for each in suites.values() for argument in each.args)
     defaults = {
         "version": 1,
         "receipt": built.as_json(),
         "contents": {},
         "modules": ["pkg"],
-        "env": {},
+        # The plugins of kiln's own development tools take a third of each start of pytest.
+        "env": {} if uses_xdist else {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         "gpu": None,
         "requirements": {"pytest": ""},
         "python": "3",

@@ -3,6 +3,7 @@ import os
 import random
 
 import pytest
+import tenacity
 
 from helpers.servers import http_server
 from kernelkiln.core import digest
@@ -15,8 +16,9 @@ PACKAGE = Package(name="p", version="1", file="p.whl", size=len(CONTENT), sha256
 
 
 @pytest.fixture
-def fetch(tmp_path):
+def fetch(tmp_path, monkeypatch):
     """Downloads from a server that acts out a script, and returns the offsets that it was asked for."""
+    monkeypatch.setattr(tenacity, "wait_exponential", lambda **_: tenacity.wait_none())
 
     def fetch(*script):
         acts, offsets = iter(script), []
