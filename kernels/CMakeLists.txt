@@ -41,8 +41,9 @@ target_compile_definitions(_native PRIVATE
 install(TARGETS _native DESTINATION kiln_ops)
 
 set(native_sources csrc/native/row_stats.cu csrc/native/logits_grad.cu csrc/native/ratio_kl.cu
-  csrc/native/rescale.cu csrc/native/scale_rows.cu)
-set(sm90_sources csrc/sm90/row_stats.cu csrc/sm90/linear_stats.cu csrc/sm90/linear_grad.cu)
+  csrc/native/several_ids.cu csrc/native/rescale.cu csrc/native/scale_rows.cu)
+set(sm90_sources csrc/sm90/row_stats.cu csrc/sm90/linear_stats.cu csrc/sm90/linear_grad.cu
+  csrc/sm90/live_rows.cu csrc/sm90/sum_tokens.cu)
 
 if(KILN_PLATFORM STREQUAL "cuda")
   kiln_add_cuda_kernels(native_kernels ARCHITECTURES ${KILN_ARCHITECTURES} SOURCES ${native_sources})

@@ -12,6 +12,8 @@ struct RowUpstream {
   float grad_entropy;
 };
 
+KILN_DEVICE int64_t fetch_id(const Backward& backward, int64_t row) { return backward.ids ? backward.ids[row] : -1; }
+
 template <Extras kExtras>
 KILN_DEVICE RowUpstream fetch_upstream(const Backward& backward, int64_t row) {
   const bool has_entropy = kExtras != Extras::kNone && backward.grad_entropy;

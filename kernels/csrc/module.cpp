@@ -28,6 +28,8 @@ class Fields {
     }
   }
 
+  py::object object() { return items_[next_++]; }
+
  private:
   const py::tuple& items_;
   size_t next_ = 0;
@@ -39,6 +41,17 @@ T parse(Fields next);
 template <>
 [[maybe_unused]] Stream parse(Fields next) {
   return {.device = next, .handle = next};
+}
+
+// The tuple holds the `new_empty` method of an fp32 tensor. The new tensors live until the launcher returns, and torch
+// lends their memory again only to later work on the same stream.
+template <>
+[[maybe_unused]] Allocate parse(Fields next) {
+  return [new_empty = next.object(), held = py::list()](int64_t bytes) mutable {
+    const py::object tensor = new_empty((bytes + sizeof(float) - 1) / sizeof(float));
+    held.append(tensor);
+    return reinterpret_cast<char*>(tensor.attr("data_ptr")().cast<uintptr_t>());
+  };
 }
 
 template <>
@@ -67,7 +80,9 @@ template <>
           .scaling = parse_scaling(next),
           .logp = next,
           .stats = next,
-          .entropy = next};
+          .entropy = next,
+          .id_count = next,
+          .picked = next};
 }
 
 template <>
@@ -77,7 +92,8 @@ template <>
           .grad_logp = next,
           .grad_entropy = next,
           .scaling = parse_scaling(next),
-          .first_column = next};
+          .first_column = next,
+          .several = {.count = next, .ignore_index = next, .columns = next, .picked = next, .totals = next}};
 }
 
 template <>
@@ -119,19 +135,26 @@ template <>
           .vocabulary = next,
           .hidden_size = next,
           .hidden_stride = next,
-          .weight_stride = next,
-          .job_counter = next};
+          .weight_stride = next};
 }
 
 template <>
-[[maybe_unused]] LinearBuffers parse(Fields next) {
-  return {.partials = next,
-          .moments = next,
-          .kept = next,
-          .factors = next,
-          .pick_columns = next,
-          .picked = next,
-          .picks = next};
+[[maybe_unused]] LinearOptions parse(Fields next) {
+  return {.kept = next, .factors = next, .pick_columns = next, .picked = next, .picks = next, .order = next};
+}
+
+[[maybe_unused]] TokenIds parse_tokens(Fields& next) {
+  return {.ids = next, .rows = next, .per_row = next, .ignore_index = next};
+}
+
+template <>
+[[maybe_unused]] RowOrder parse(Fields next) {
+  return {.tokens = parse_tokens(next), .order = next};
+}
+
+template <>
+[[maybe_unused]] TokenSum parse(Fields next) {
+  return {.tokens = parse_tokens(next), .values = next, .sign = next, .is_mean = next, .result = next, .slopes = next};
 }
 
 template <typename>
@@ -151,6 +174,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("ARCHITECTURES") = KILN_ARCHITECTURES;
   module.attr("HAS_SM90") = static_cast<bool>(KILN_HAS_SM90);
   module.attr("MAX_RANK") = kMaxRank;
+  module.attr("MAX_IDS") = KILN_HAS_SYCL ? 0 : kMaxIds;
   module.attr("TILE_COLUMNS") = kTileColumns;
 #if KILN_HAS_GPU
   bind(module, "native_row_stats", native::row_stats);
@@ -169,5 +193,7 @@ PYBIND11_MODULE(_native, module) {
   bind(module, "sm90_row_stats", sm90::row_stats);
   bind(module, "sm90_linear_stats", sm90::linear_stats);
   bind(module, "sm90_linear_grad", sm90::linear_grad);
+  bind(module, "sm90_order_rows", sm90::order_rows);
+  bind(module, "sm90_sum_tokens", sm90::sum_tokens);
 #endif
 }

@@ -30,6 +30,20 @@ KILN_DEVICE float shuffle_xor(float value, int lane_mask) {
 #endif
 }
 
+KILN_DEVICE float from_first_lane(float value) {
+#if defined(__HIP__)
+  return __shfl(value, 0, kLanes);
+#else
+  return __shfl_sync(0xffffffffu, value, 0);
+#endif
+}
+
+KILN_DEVICE float warp_sum(float value) {
+#pragma unroll
+  for (int lane = kLanes / 2; lane > 0; lane /= 2) value += shuffle_xor(value, lane);
+  return value;
+}
+
 // `value` must not be NaN.
 KILN_DEVICE float warp_max(float value) {
 #if __CUDA_ARCH__ >= 800
@@ -40,6 +54,22 @@ KILN_DEVICE float warp_max(float value) {
 #pragma unroll
   for (int lane = kLanes / 2; lane > 0; lane /= 2) value = fmaxf(value, shuffle_xor(value, lane));
   return value;
+#endif
+}
+
+// Marks what it reads as the first to leave the caches. That has not been measured on AMD's GPUs, which load as usual.
+KILN_DEVICE uint4 load_evicting_first(const uint4* address) {
+#if defined(__HIP__)
+  return *address;
+#else
+  return __ldcs(address);
+#endif
+}
+
+// Stops nvcc from moving what is computed from `value` up to its load, where the thread would wait for memory.
+KILN_DEVICE void keep_here([[maybe_unused]] uint32_t& value) {
+#if !defined(__HIP__)
+  asm volatile("" : "+r"(value));
 #endif
 }
 

@@ -11,16 +11,8 @@ struct alignas(16) Vector {
 
 constexpr int kLineBytes = 128;
 
-inline int64_t row_bytes(const Rows& rows) { return rows.width * (rows.dtype == DType::kFloat32 ? 4 : 2); }
-
-// Returns the size of a row's block, a power of two from `fewest` to 256. Every thread pays for starting a row, so
-// blocks shrink as long as there are enough rows to fill a large GPU.
-inline int threads_for(const Rows& rows, int fewest) {
-  constexpr int64_t kResidentThreads = 1 << 17;
-  int threads = 256;
-  while (threads > fewest && rows.count * threads > kResidentThreads) threads /= 2;
-  return threads;
-}
+__host__ KILN_DEVICE int element_bytes(const Rows& rows) { return rows.dtype == DType::kFloat32 ? 4 : 2; }
+__host__ KILN_DEVICE int64_t row_bytes(const Rows& rows) { return rows.width * element_bytes(rows); }
 
 template <typename T>
 KILN_DEVICE const typename T::Bits* row_start(const Rows& rows, int64_t row) {
@@ -71,8 +63,10 @@ KILN_DEVICE Vector minus_infinity() {
 }
 
 // One 16-byte access, which the compiler may not split even if some words go unused.
+template <bool kEvictsFirst = false>
 KILN_DEVICE Vector load_whole(const Vector* address) {
-  const uint4 value = *reinterpret_cast<const uint4*>(address);
+  const auto* whole = reinterpret_cast<const uint4*>(address);
+  const uint4 value = kEvictsFirst ? load_evicting_first(whole) : *whole;
   return {{value.x, value.y, value.z, value.w}};
 }
 
@@ -84,13 +78,14 @@ struct Turn {
 
 template <typename T, int kWordShift, int kCount>
 KILN_DEVICE void load_straddling(const Vector* aligned, int bit_shift, Turn turn, int available,
-                                 Vector (&out)[kCount]) {
+                                 Vector (&out)[kCount], bool omits_first) {
   Vector pairs[kCount][2];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     const int index = i * turn.threads + turn.thread;
-    pairs[i][0] = index < available ? load_whole(aligned + index) : minus_infinity<T>();
-    pairs[i][1] = index < available ? load_whole(aligned + index + 1) : minus_infinity<T>();
+    const bool loads = index < available && !(omits_first && i == 0 && index == 0);
+    pairs[i][0] = loads ? load_whole(aligned + index) : minus_infinity<T>();
+    pairs[i][1] = loads ? load_whole(aligned + index + 1) : minus_infinity<T>();
   }
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
@@ -103,10 +98,12 @@ KILN_DEVICE void load_straddling(const Vector* aligned, int bit_shift, Turn turn
   }
 }
 
-// Deals out the vectors from `shift` bytes past `aligned`, and -inf past `available`.
+// Deals out the vectors from `shift` bytes past `aligned`, and -inf past `available`. With `omits_first`, a
+// first vector that is misaligned is not read.
 // Which thread gets a column does not depend on the row's address, so neither does the order of a sum.
 template <typename T, int kCount>
-KILN_DEVICE void load_vectors(const Vector* aligned, int shift, Turn turn, int available, Vector (&out)[kCount]) {
+KILN_DEVICE void load_vectors(const Vector* aligned, int shift, Turn turn, int available, Vector (&out)[kCount],
+                              bool omits_first = false) {
   if (shift == 0) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -117,10 +114,10 @@ KILN_DEVICE void load_vectors(const Vector* aligned, int shift, Turn turn, int a
   }
   const int bit_shift = shift % 4 * 8;
   switch (shift / 4) {
-    case 0: return load_straddling<T, 0>(aligned, bit_shift, turn, available, out);
-    case 1: return load_straddling<T, 1>(aligned, bit_shift, turn, available, out);
-    case 2: return load_straddling<T, 2>(aligned, bit_shift, turn, available, out);
-    default: return load_straddling<T, 3>(aligned, bit_shift, turn, available, out);
+    case 0: return load_straddling<T, 0>(aligned, bit_shift, turn, available, out, omits_first);
+    case 1: return load_straddling<T, 1>(aligned, bit_shift, turn, available, out, omits_first);
+    case 2: return load_straddling<T, 2>(aligned, bit_shift, turn, available, out, omits_first);
+    default: return load_straddling<T, 3>(aligned, bit_shift, turn, available, out, omits_first);
   }
 }
 

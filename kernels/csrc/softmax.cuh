@@ -1,4 +1,4 @@
-// The running softmax that every forward kernel keeps, and the rules for ignored rows and bad ids.
+// The running softmax that every forward kernel keeps.
 #pragma once
 
 #include <cfloat>
@@ -39,6 +39,11 @@ struct Softmax {
 
   KILN_DEVICE void merge(float other_max, float other_sum, float other_moment, float rate) {
     raise_max(other_max, rate);
+    merge_lower(other_max, other_sum, other_moment, rate);
+  }
+
+  // `other_max` must be no greater than `max`.
+  KILN_DEVICE void merge_lower(float other_max, float other_sum, float other_moment, float rate) {
     const float share = weight(other_max, rate);
     if (kEntropy) moment += share * fmaf(finite_exponent(exponent(other_max, rate)), other_sum, other_moment);
     sum = fmaf(other_sum, share, sum);
@@ -80,106 +85,8 @@ struct Softmax {
 
   KILN_DEVICE void merge_warp(float rate) {
     raise_max(warp_max(max), rate);
-#pragma unroll
-    for (int lane = kLanes / 2; lane > 0; lane /= 2) {
-      sum += shuffle_xor(sum, lane);
-      if (kEntropy) moment += shuffle_xor(moment, lane);
-    }
-  }
-};
-
-// Whether the row's result needs none of its logits. If so, the one thread that `writes` stores it.
-KILN_DEVICE bool settle_unread(const Forward& forward, int64_t row, int64_t vocabulary, bool writes) {
-  const int64_t id = forward.ids[row];
-  const bool skipped = id == forward.ignore_index || (forward.mask && !forward.mask[row]);
-  if (!skipped && id >= 0 && id < vocabulary) return false;
-  if (writes) {
-    forward.logp[row] = skipped ? 0 : NAN;
-    if (forward.stats) forward.stats[row] = {0, skipped ? kSkipped : NAN, 0, 0};
-    if (forward.entropy) forward.entropy[row] = skipped ? 0 : NAN;
-  }
-  return true;
-}
-
-template <bool kEntropy>
-KILN_DEVICE void write_row(const Forward& forward, int64_t row, const Softmax<kEntropy>& softmax, float picked,
-                           float scale) {
-  const float log_sum = logf(softmax.sum);
-  const float mean = kEntropy ? softmax.moment * kLn2 / softmax.sum : 0;
-  forward.logp[row] = fmaf(picked - softmax.max, scale, -log_sum);
-  if (forward.stats) forward.stats[row] = {softmax.max, softmax.sum, picked, mean};
-  if (kEntropy && forward.entropy) forward.entropy[row] = log_sum - mean;
-}
-
-// A row is always dealt out to this many parts, one for each thread of a full block. A smaller block takes the parts
-// in several rounds, and so sums in the same order.
-constexpr int kRowParts = 256;
-
-// Long rows stream best through full blocks, unless halving those lets all the rows run at once.
-inline int forward_threads(const Rows& logits) {
-  const int64_t bytes = row_bytes(logits);
-  return threads_for(logits, bytes <= 16384 ? 32 : bytes <= 32768 ? 64 : logits.count <= 1024 ? 128 : kRowParts);
-}
-
-// One block's pass over a row of logits. The kernels differ only in how the vectors of its body reach the threads.
-template <typename T, Extras kExtras>
-struct RowReduction {
-  static constexpr bool kEntropy = kExtras != Extras::kNone;
-  static constexpr int kWarps = kRowParts / kLanes;
-
-  // Lives in shared memory.
-  struct WarpTotals {
-    float max[kWarps];
-    float sum[kWarps];
-    float moment[kWarps];
-  };
-
-  Softmax<kEntropy> softmax;
-  Softcap cap;
-  float scale;
-  float picked;
-  float edge = 0;
-
-  KILN_DEVICE RowReduction(const Forward& forward, int64_t row, const typename T::Bits* start)
-      : cap(forward.scaling), scale(scale_of(forward.scaling, row)), picked(load<T>(start + forward.ids[row])) {}
-
-  KILN_DEVICE void begin_part(int part, const typename T::Bits* start, const RowSplit<T>& split) {
-    softmax = {};
-    if (part < split.edge_count) edge = load<T>(start + split.edge_column(part));
-  }
-
-  template <int kCount>
-  KILN_DEVICE void add(int part, const Vector (&vectors)[kCount], int available) {
-    if constexpr (kExtras == Extras::kAll) {
-      softmax.template add_capped<T>(vectors, {part, kRowParts}, available, cap, scale * kLog2E);
-    } else if (available > 2 * kRowParts) {
-      softmax.template add<T>(vectors, scale * kLog2E);
-    } else if (available > kRowParts) {  // the other vectors are padding, which would only add zeros
-      softmax.template add<T>({vectors[0], vectors[1]}, scale * kLog2E);
-    } else {
-      softmax.template add<T>({vectors[0]}, scale * kLog2E);
-    }
-  }
-
-  KILN_DEVICE void end_part(int part, const RowSplit<T>& split, WarpTotals& totals) {
-    if (part < split.edge_count) softmax.merge(kExtras == Extras::kAll ? cap(edge) : edge, 1, 0, scale * kLog2E);
-    softmax.merge_warp(scale * kLog2E);
-    if (part % kLanes != 0) return;
-    totals.max[part / kLanes] = softmax.max;
-    totals.sum[part / kLanes] = softmax.sum;
-    if (kEntropy) totals.moment[part / kLanes] = softmax.moment;
-  }
-
-  // Only the first `warps` warps of parts need to have ended.
-  KILN_DEVICE void finish(const Forward& forward, int64_t row, const WarpTotals& totals, int warps = kWarps) {
-    __syncthreads();
-    const int lane = threadIdx.x;
-    if (lane >= kLanes) return;
-    softmax.max = lane < warps ? totals.max[lane] : -FLT_MAX;
-    softmax.sum = lane < warps ? totals.sum[lane] : 0;
-    if (kEntropy) softmax.moment = lane < warps ? totals.moment[lane] : 0;
-    softmax.merge_warp(scale * kLog2E);
-    if (lane == 0) write_row(forward, row, softmax, kExtras == Extras::kAll ? cap(picked) : picked, scale);
+    sum = warp_sum(sum);
+    if (kEntropy) moment = warp_sum(moment);
   }
 };
 

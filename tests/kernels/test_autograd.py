@@ -185,6 +185,18 @@ def test_a_compiled_loss_takes_fp16_a_frozen_weight_and_batches_of_any_size() ->
         assert_same_bits(Step(compiled, inputs).run(), Step(loss, inputs).run())
 
 
+def test_a_loss_with_no_gradient_compiles_once_for_batches_of_any_size() -> None:
+    graphs: list[Any] = []
+    compiled = torch.compile(
+        lambda *head: kiln_ops.linear_loss(*head).loss,
+        dynamic=True,
+        backend=lambda graph, _: graphs.append(graph) or graph,
+    )
+    for rows in (10, 300):
+        compiled(*random_linear((rows,), 16, 50, torch.float32, "cpu")[:3])
+    assert len(graphs) == 1
+
+
 @pytest.mark.parametrize("rows", [1024, 4096, 8193, 30000, 200000])
 def test_a_loss_never_holds_all_of_large_logits(rows: int) -> None:
     assert default_chunk_rows(rows, 151936, 4096) <= min(rows // 2, 4096 + 2 * 4096)

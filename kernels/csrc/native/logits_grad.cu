@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerSm)
   const auto elsewhere = [&](float logit) {
     return gradient.elsewhere(kExtras == Extras::kAll ? cap(logit) : logit, cap);
   };
-  const int64_t id = backward.ids[row] - backward.first_column;
+  const int64_t id = fetch_id(backward, row) - backward.first_column;
 
   // The body starts on a cache line of the output; the loads absorb any misalignment.
   const auto* in = row_start<T>(logits, row);
@@ -67,11 +67,20 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerSm)
   }
 }
 
+// Returns the size of a row's block, a power of two from `fewest` up. Every thread pays for starting a row, so
+// blocks shrink as long as there are enough rows to fill a large GPU.
+inline int threads_for(const Rows& rows, int fewest) {
+  constexpr int64_t kResidentThreads = 1 << 17;
+  int threads = kMaxThreads;
+  while (threads > fewest && rows.count * threads > kResidentThreads) threads /= 2;
+  return threads;
+}
+
 template <typename T, typename Out>
 void launch_logits_grad(const Rows& logits, const Backward& backward, const Rows& out, Stream stream) {
   const int64_t pieces_per_row = ceil_div<int64_t>(logits.width, kPiece * RowSplit<T>::kPerVector);
   const int64_t bytes = row_bytes(logits);
-  const int threads = threads_for(logits, bytes <= 4096 ? 32 : bytes <= 16384 ? 64 : bytes <= 131072 ? 128 : 256);
+  const int threads = threads_for(logits, bytes <= 4096 ? 32 : bytes <= 8192 ? 64 : bytes <= 16384 ? 128 : kMaxThreads);
   visit_extras(backward.grad_entropy, backward.scaling.softcap != 0, [&](auto extras) {
     launch("native logits_grad", logits_grad_kernel<T, Out, decltype(extras)::value>, logits.count * pieces_per_row,
            threads, 0, stream, logits, backward, out, pieces_per_row);
@@ -79,6 +88,10 @@ void launch_logits_grad(const Rows& logits, const Backward& backward, const Rows
 }
 
 void logits_grad(const Rows& logits, const Backward& backward, const Rows& out, Stream stream) {
+  if (backward.several.count) {
+    native::logits_grad(logits, without_ids(backward, logits.count, stream), out, stream);
+    return write_at_ids(backward, out, stream);
+  }
   if (logits.dtype == DType::kFloat16 && out.dtype == DType::kBFloat16) {
     return launch_logits_grad<Float16, BFloat16>(logits, backward, out, stream);
   }

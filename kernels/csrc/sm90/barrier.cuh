@@ -3,20 +3,9 @@
 
 #include <atomic>
 
-#include "platform.cuh"
+#include "sm90/cluster.cuh"
 
 namespace kiln::sm90 {
-
-KILN_DEVICE uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-// The same place in the shared memory of block `rank` of the cluster.
-KILN_DEVICE uint32_t twin_address(const void* pointer, uint32_t rank) {
-  uint32_t twin;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(shared_address(pointer)), "r"(rank));
-  return twin;
-}
 
 // Lives in shared memory. A phase ends when all arrivals and all expected bytes are in.
 struct Barrier {
@@ -63,15 +52,21 @@ KILN_DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
 
-KILN_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
-
-// Both addresses and `bytes` are multiples of 16.
-KILN_DEVICE void bulk_load(void* shared, const void* global, uint32_t bytes, Barrier& barrier) {
+// Both addresses and `bytes` are multiples of 16. `evicts_first` marks the data as the first to leave the L2 cache.
+KILN_DEVICE void bulk_load(void* shared, const void* global, uint32_t bytes, Barrier& barrier, bool evicts_first) {
   barrier.arrive_expecting(bytes);
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   shared_address(shared)),
-               "l"(global), "r"(bytes), "r"(shared_address(&barrier))
-               : "memory");
+  asm volatile(
+      "{\n"
+      ".reg .pred first;\n"
+      ".reg .b64 policy;\n"
+      "setp.ne.u32 first, %4, 0;\n"
+      "createpolicy.fractional.L2::evict_first.b64 policy;\n"
+      "@first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], policy;\n"
+      "@!first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];\n"
+      "}" ::"r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(shared_address(&barrier)), "r"(uint32_t{evicts_first})
+      : "memory");
 }
 
 // Remembers on which devices one kernel may use its shared memory, since asking takes half as long as a launch.

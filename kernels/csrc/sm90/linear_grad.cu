@@ -21,7 +21,7 @@ struct DifferentiateTile {
     int place;
   };
 
-  KILN_DEVICE Inputs fetch(int row) const { return {backward.ids[row], fetch_upstream<kExtras>(backward, row)}; }
+  KILN_DEVICE Inputs fetch(int row) const { return {fetch_id(backward, row), fetch_upstream<kExtras>(backward, row)}; }
 
   KILN_DEVICE Row prepare(const Inputs& inputs, int first_column) const {
     const Gradient gradient(inputs.upstream, Softcap(backward.scaling));
@@ -67,10 +67,16 @@ struct DifferentiateTile {
   }
 };
 
-void linear_grad(const Linear& linear, const Backward& backward, const Rows& out, Stream stream) {
+void linear_grad(const Linear& linear, const Backward& backward, const Rows& out, const Allocate& allocate,
+                 Stream stream) {
+  if (backward.several.count) {
+    linear_grad(linear, native::without_ids(backward, linear.rows, stream), out, allocate, stream);
+    return native::write_at_ids(backward, out, stream);
+  }
   const Output matrix{const_cast<void*>(out.data), out.strides[0], linear.rows};
   visit_extras(backward.grad_entropy, backward.scaling.softcap != 0, [&](auto extras) {
-    launch_product("sm90 linear_grad", linear, DifferentiateTile<decltype(extras)::value>{matrix, backward}, stream);
+    const DifferentiateTile<decltype(extras)::value> epilogue{matrix, backward};
+    launch_product("sm90 linear_grad", linear, nullptr, epilogue, allocate, stream);
   });
 }
 

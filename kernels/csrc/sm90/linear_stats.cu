@@ -1,8 +1,14 @@
 // linear_logp's forward pass on Hopper: each tile of logits is reduced as soon as it is multiplied.
+#include "results.cuh"
 #include "sm90/kept.cuh"
 #include "sm90/product.cuh"
 
 namespace kiln::sm90 {
+
+struct LinearBuffers : LinearOptions {
+  float* partials;  // [rows, tiles, 2]: each tile's max and sum
+  float* moments;   // [rows, tiles], if the entropy is asked for
+};
 
 KILN_DEVICE float row_max(const Fragment& logits, int half) {
   float maxima[2] = {-FLT_MAX, -FLT_MAX};
@@ -67,7 +73,10 @@ struct ReduceTile {
     float scale;
   };
 
-  KILN_DEVICE Inputs fetch(int row) const { return {forward.ids[row], scale_of(forward.scaling, row)}; }
+  KILN_DEVICE Inputs fetch(int row) const {
+    const bool has_picks = kExtras == Extras::kAll && forward.id_count;
+    return {has_picks ? -1 : forward.ids[row], scale_of(forward.scaling, row)};
+  }
 
   KILN_DEVICE Row prepare(const Inputs& inputs, int first_column) const {
     return {place_in_tile(inputs.id, first_column), inputs.scale};
@@ -141,31 +150,63 @@ struct ReduceTile {
 };
 
 constexpr int kRowsPerBlock = 4;
+constexpr int kTilesInFlight = 16;
+
+// Few rows leave most of the GPU idle, so the time goes to waiting for loads. Each lane starts many at once.
+template <bool kEntropy>
+KILN_DEVICE Softmax<kEntropy> merge_row(const LinearBuffers& buffers, int64_t row, int tiles, float rate) {
+  const float2* partials = reinterpret_cast<const float2*>(buffers.partials) + row * tiles;
+  Softmax<kEntropy> softmax;
+  for (int first = threadIdx.x % kLanes; first < tiles; first += kTilesInFlight * kLanes) {
+    float2 loaded[kTilesInFlight];
+    float moments[kTilesInFlight];
+#pragma unroll
+    for (int i = 0; i < kTilesInFlight; ++i) {
+      const bool inside = first + i * kLanes < tiles;
+      loaded[i] = inside ? partials[first + i * kLanes] : float2{-FLT_MAX, 0};
+      moments[i] = kEntropy && inside ? buffers.moments[row * tiles + first + i * kLanes] : 0;
+    }
+    float top = -FLT_MAX;
+#pragma unroll
+    for (const float2& partial : loaded) top = fmaxf(top, partial.x);
+    softmax.raise_max(top, rate);
+#pragma unroll
+    for (int i = 0; i < kTilesInFlight; ++i) softmax.merge_lower(loaded[i].x, loaded[i].y, moments[i], rate);
+  }
+  softmax.merge_warp(rate);
+  return softmax;
+}
+
+// Returns a request that puts the logp and the entropy of `row` where that row was before the live rows were gathered.
+KILN_DEVICE Forward redirect(Forward forward, int64_t row, const int64_t* order) {
+  const int64_t distance = order ? order[row] - row : 0;
+  forward.logp += distance * ids_per_row(forward);
+  if (forward.entropy) forward.entropy += distance;
+  return forward;
+}
 
 // A warp merges a row's tiles, in an order that depends on the vocabulary alone.
 template <typename T, bool kEntropy>
 __global__ void __launch_bounds__(kRowsPerBlock* kLanes)
-    merge_tiles_kernel(int64_t first_block, int rows, int vocabulary, Forward forward, LinearBuffers buffers) {
+    merge_tiles_kernel(int64_t first_block, int rows, int vocabulary, Forward request, LinearBuffers buffers) {
   const int64_t row = (first_block + blockIdx.x) * kRowsPerBlock + threadIdx.x / kLanes;
   const int lane = threadIdx.x % kLanes;
   if (row >= rows) return;
-  const bool settled = settle_unread(forward, row, vocabulary, lane == 0);
-  if (settled && !buffers.factors) return;
+  const Forward forward = redirect(request, row, buffers.order);
+  const bool settled = settle_unread(forward, row, vocabulary, lane);
+  const bool multiplied = !buffers.order || row < buffers.order[rows];
+  if (settled && !(buffers.factors && multiplied)) return;
 
   const int tiles = ceil_div(vocabulary, kTileColumns);
-  const float2* partials = reinterpret_cast<const float2*>(buffers.partials) + row * tiles;
-  const float scale = scale_of(forward.scaling, row), rate = scale * kLog2E;
-  const float picked = settled ? 0 : forward.stats[row].picked;
-  Softmax<kEntropy> softmax;
-#pragma unroll 4
-  for (int tile = lane; tile < tiles; tile += kLanes) {
-    softmax.merge(partials[tile].x, partials[tile].y, kEntropy ? buffers.moments[row * tiles + tile] : 0, rate);
-  }
-  softmax.merge_warp(rate);
-  if (lane == 0 && !settled) write_row(forward, row, softmax, picked, scale);
+  const float scale = scale_of(forward.scaling, row);
+  const float picked = settled || forward.id_count ? 0 : forward.stats[row].picked;
+  const auto softmax = merge_row<kEntropy>(buffers, row, tiles, scale * kLog2E);
+  const auto picked_at = [&](int64_t index, int64_t) { return buffers.picked[index]; };
+  if (!settled) write_row(forward, row, vocabulary, softmax, picked, scale, picked_at);
   if (!buffers.factors) return;
 
   auto* kept = static_cast<typename T::Bits*>(buffers.kept) + row * tiles * kTileColumns;
+  const float2* partials = reinterpret_cast<const float2*>(buffers.partials) + row * tiles;
   float factor = NAN;
   if (!(softmax.sum > 0)) {
     clear_kept_row(kept, tiles);
@@ -180,7 +221,9 @@ auto merge_kernel(bool entropy) {
   return entropy ? merge_tiles_kernel<T, true> : merge_tiles_kernel<T, false>;
 }
 
-void linear_stats(const Linear& linear, const Forward& forward, const LinearBuffers& buffers, Stream stream) {
+static void reduce_product(const Linear& linear, const Forward& forward, const LinearBuffers& buffers,
+                           const Allocate& allocate, Stream stream) {
+  const int64_t* live_count = buffers.order ? buffers.order + linear.rows : nullptr;
   const int tiles = ceil_div(linear.vocabulary, kTileColumns);
   const Output kept{buffers.kept, tiles * kTileColumns, linear.rows};
   const bool rare = forward.scaling.softcap != 0 || buffers.picks || (buffers.kept && !buffers.factors);
@@ -190,14 +233,35 @@ void linear_stats(const Linear& linear, const Forward& forward, const LinearBuff
     const char* name = "sm90 linear_stats";
     if constexpr (kExtras != Extras::kAll) {
       const ReduceTile<kExtras, true> keeping{kept, forward, buffers, linear.rows, tiles};
-      if (buffers.factors) return launch_product(name, linear, keeping, stream);
+      if (buffers.factors) return launch_product(name, linear, live_count, keeping, allocate, stream);
     }
-    launch_product(name, linear, ReduceTile<kExtras, false>{kept, forward, buffers, linear.rows, tiles}, stream);
+    const ReduceTile<kExtras, false> epilogue{kept, forward, buffers, linear.rows, tiles};
+    launch_product(name, linear, live_count, epilogue, allocate, stream);
   });
   const auto merge = linear.dtype == DType::kBFloat16 ? merge_kernel<BFloat16>(forward.entropy)
                                                       : merge_kernel<Float16>(forward.entropy);
   launch("sm90 merge_tiles", merge, ceil_div(linear.rows, kRowsPerBlock), kRowsPerBlock * kLanes, 0, stream,
          linear.rows, linear.vocabulary, forward, buffers);
+}
+
+void linear_stats(Linear linear, Forward forward, LinearOptions options, const Allocate& allocate, Stream stream) {
+  if (options.order) gather_rows(linear, forward, options.order, allocate, stream);
+
+  // The two kernels also hand over through the statistics and the picked logits, even if the caller wants neither.
+  const int64_t rows = linear.rows, entries = rows * ceil_div(linear.vocabulary, kTileColumns);
+  const int64_t stats = forward.stats ? 0 : 4 * rows, picked = forward.picked ? 0 : forward.id_count * rows;
+  const int64_t moments = forward.entropy ? entries : 0;
+  auto* scratch = reinterpret_cast<float*>(allocate((stats + 2 * entries + moments + picked) * sizeof(float)));
+  LinearBuffers buffers{options, scratch + stats, moments ? scratch + stats + 2 * entries : nullptr};
+  if (stats) forward.stats = reinterpret_cast<RowStats*>(scratch);
+  if (picked) forward.picked = scratch + stats + 2 * entries + moments;
+
+  if (forward.id_count) {
+    buffers.pick_columns = forward.ids;
+    buffers.picked = forward.picked;
+    buffers.picks = forward.id_count;
+  }
+  reduce_product(linear, forward, buffers, allocate, stream);
 }
 
 }  // namespace kiln::sm90

@@ -28,6 +28,7 @@ struct Pipeline {
   Barrier filled[kStages];
   Barrier drained[kStages];  // by every consuming warp of the pair
   JobQueue queue;
+  Schedule schedule;
 };
 static_assert(JobQueue::kSlots > kStages + 1);
 
@@ -45,10 +46,12 @@ struct Product {
   const float* bias;
   int rows;
   int vocabulary;
+  int hidden_size;
   int steps;
   int hidden_box_rows;
+  int pairs;
   int* job_counter;
-  Schedule schedule;
+  const int64_t* live_count;  // null, or how many of the rows are needed, which the host does not know
 };
 
 KILN_DEVICE void produce(const Product& product, Pipeline& pipeline) {
@@ -57,11 +60,11 @@ KILN_DEVICE void produce(const Product& product, Pipeline& pipeline) {
   for (uint32_t turn = 0;; ++turn) {
     if (rank == 0) pipeline.queue.claim(turn, product.job_counter);
     const int index = pipeline.queue.receive(turn);
-    if (index >= product.schedule.jobs) return;
-    const Job job = product.schedule[index];
+    if (index >= pipeline.schedule.jobs) return;
+    const Job job = pipeline.schedule[index];
     // Each block loads one consumer's rows for both. Rows that nobody needs keep whatever they held.
-    const bool loads_rows = job.occupies(rank, product.rows);
-    const int hidden_rows = (loads_rows + job.occupies(rank ^ 1, product.rows)) * product.hidden_box_rows;
+    const bool loads_rows = job.occupies(rank, pipeline.schedule.rows);
+    const int hidden_rows = (loads_rows + job.occupies(rank ^ 1, pipeline.schedule.rows)) * product.hidden_box_rows;
 #pragma unroll 1
     for (int step = 0; step < product.steps; ++step, ++ring.count) {
       Stage& stage = pipeline.stages[ring.stage()];
@@ -143,9 +146,9 @@ KILN_DEVICE void consume(const Product& product, const Epilogue& epilogue, Pipel
 
   for (uint32_t turn = 0;; ++turn) {
     const int index = __shfl_sync(0xffffffffu, pipeline.queue.receive(turn), 0);
-    if (index >= product.schedule.jobs) return;
-    const Job job = product.schedule[index];
-    if (!job.occupies(warpgroup, product.rows) || job.column >= product.vocabulary) {
+    if (index >= pipeline.schedule.jobs) return;
+    const Job job = pipeline.schedule[index];
+    if (!job.occupies(warpgroup, pipeline.schedule.rows) || job.column >= product.vocabulary) {
       consumer.skip_steps(product.steps);
       continue;
     }
@@ -176,6 +179,9 @@ __global__ void __cluster_dims__(2) __launch_bounds__(kProductThreads, 1)
     for (Barrier& barrier : pipeline.drained) barrier.init(2 * kConsumers * kWarpgroup / kLanes);
     for (Barrier& barrier : pipeline.queue.ready) barrier.init(1);
     publish_barriers();
+  } else if (threadIdx.x == kLanes) {
+    const int rows = product.live_count ? *product.live_count : product.rows;
+    pipeline.schedule = Schedule(rows, product.vocabulary, product.hidden_size, product.pairs);
   }
   sync_cluster();
 
@@ -191,10 +197,18 @@ __global__ void __cluster_dims__(2) __launch_bounds__(kProductThreads, 1)
 }
 
 template <typename Epilogue>
-void launch_product(const char* name, const Linear& linear, const Epilogue& epilogue, Stream stream) {
+void launch_product(const char* name, const Linear& linear, const int64_t* live_count, const Epilogue& epilogue,
+                    const Allocate& allocate, Stream stream) {
   const auto handle = activate(stream);
   int multiprocessors;
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, stream.device), name);
+  const int pairs = multiprocessors / 2;
+  const int jobs = Schedule(linear.rows, linear.vocabulary, linear.hidden_size, pairs).jobs;
+  int* job_counter = nullptr;
+  if (jobs > pairs || live_count) {
+    job_counter = reinterpret_cast<int*>(allocate(sizeof(int)));
+    check(cudaMemsetAsync(job_counter, 0, sizeof(int), handle), name);
+  }
   const int hidden_box_rows = std::min(linear.rows, kConsumerRows);  // filling rows with zeros is slow
   const Product product{
       tensor_map(linear.hidden, linear.rows, linear.hidden_size, linear.hidden_stride, hidden_box_rows),
@@ -202,17 +216,18 @@ void launch_product(const char* name, const Linear& linear, const Epilogue& epil
       linear.bias,
       linear.rows,
       linear.vocabulary,
+      linear.hidden_size,
       ceil_div(linear.hidden_size, kBoxColumns),
       hidden_box_rows,
-      linear.job_counter,
-      Schedule(linear, multiprocessors / 2)};
+      pairs,
+      job_counter,
+      live_count};
 
-  const int blocks = 2 * std::min(multiprocessors / 2, product.schedule.jobs);
+  const int blocks = 2 * std::min(pairs, jobs);
   const auto kernel =
       linear.dtype == DType::kBFloat16 ? product_kernel<BFloat16, Epilogue> : product_kernel<Float16, Epilogue>;
   static SharedMemoryLimit limits[2];
   limits[linear.dtype == DType::kBFloat16].raise(kernel, sizeof(Pipeline), stream);
-  check(cudaMemsetAsync(linear.job_counter, 0, sizeof(int), handle), name);
   kernel<<<blocks, kProductThreads, sizeof(Pipeline), handle>>>(product, epilogue);
   check(cudaGetLastError(), name);
 }

@@ -9,7 +9,7 @@ constexpr int kConsumers = 2;
 constexpr int kConsumerRows = 128;
 constexpr int kTileRows = kConsumers * kConsumerRows;
 constexpr int kPairColumns = 2 * kTileColumns;
-constexpr int64_t kBandBytes = 16 << 20;
+constexpr int kBandBytes = 16 << 20;
 
 struct Job {
   int row;
@@ -23,17 +23,20 @@ struct Job {
 
 // A band of rows, small enough to stay in L2, crosses the whole vocabulary before the next begins.
 struct Schedule {
+  int rows;
   int row_tiles;
   int column_tiles;
   int band_tiles;
   int whole_jobs;
   int jobs;
 
-  Schedule(const Linear& linear, int pairs)
-      : row_tiles(ceil_div(linear.rows, kTileRows)), column_tiles(ceil_div(linear.vocabulary, kPairColumns)) {
-    const int64_t tile_bytes = int64_t{sizeof(uint16_t)} * kTileRows * linear.hidden_size;
-    const int tallest = std::max<int64_t>(1, kBandBytes / tile_bytes);
-    band_tiles = ceil_div(row_tiles, ceil_div(row_tiles, tallest));
+  Schedule() = default;
+
+  __host__ __device__ Schedule(int rows, int vocabulary, int hidden_size, int pairs)
+      : rows(rows), row_tiles(ceil_div(rows, kTileRows)), column_tiles(ceil_div(vocabulary, kPairColumns)) {
+    const int fitting = kBandBytes / (int{sizeof(uint16_t)} * kTileRows) / hidden_size;
+    const int bands = ceil_div(row_tiles, fitting > 1 ? fitting : 1);
+    band_tiles = bands ? ceil_div(row_tiles, bands) : 0;
 
     // A last wave that would leave half of the pairs idle is split by rows, and so takes half as long.
     const int tiles = row_tiles * column_tiles;
@@ -63,9 +66,9 @@ struct JobQueue {
   Barrier ready[kSlots];
   int jobs[kSlots];
 
-  // One thread of the pair claims the pair's `turn`th job.
+  // One thread of the pair claims the pair's `turn`th job. With no counter, each pair has one job.
   KILN_DEVICE void claim(uint32_t turn, int* counter) {
-    const int job = atomicAdd(counter, 1);
+    const int job = counter ? atomicAdd(counter, 1) : turn == 0 ? blockIdx.x / 2 : INT32_MAX;
     for (int rank = 0; rank < 2; ++rank) ready[turn % kSlots].deliver_in(rank, jobs[turn % kSlots], job);
   }
 

@@ -44,9 +44,9 @@ def test_more_rows_than_one_launch_takes(backend: str) -> None:
 
 @pytest.mark.parametrize("options", [{}, {"return_entropy": True}, {"softcap": 6.0}], ids=str)
 @pytest.mark.parametrize("backend", KERNEL_BACKENDS[:-1])
-def test_blocks_of_every_size_give_the_same_bits(backend: str, options: dict[str, Any]) -> None:
-    """The compiled kernels take smaller blocks for short rows and for many rows."""
-    for vocabulary in (70, 1001, 2200, 4200, 8192, 16001, 20011):
+def test_a_row_has_the_same_bits_in_blocks_of_every_size(backend: str, options: dict[str, Any]) -> None:
+    """The compiled kernels take smaller blocks for short rows, and in backward also for many rows."""
+    for vocabulary in (70, 1001, 2200, 4200, 8192, 16001, 20011, 40000):
         logits = random_logits((4100, vocabulary), torch.bfloat16, DEVICE)
         ids, outcomes = random_ids(logits), []
         check_logp(logits, ids, backend=backend, **options)
@@ -91,13 +91,15 @@ def test_linear_logp_with_more_than_two_to_the_31_logits(backend: str, keep_logi
     exact.assert_near(hidden.grad[-8:], last_rows.grad, roundings=4)
 
 
+@pytest.mark.parametrize("ignored_rows", [0, 2048, 3500])
 @pytest.mark.parametrize("backend", LINEAR_BACKENDS[:-1])
-def test_linear_logp_takes_a_small_share_of_the_logits_memory(backend: str) -> None:
+def test_linear_logp_takes_a_small_share_of_the_logits_memory(backend: str, ignored_rows: int) -> None:
     hidden, weight, ids, _ = random_linear((4096,), 2048, 131072, torch.bfloat16, DEVICE)
+    ids[:ignored_rows], options = -100, {"skip_ignored": ignored_rows > 0, "backend": backend}
     torch.mm(hidden[:8], weight[:8].T)  # cuBLAS takes its workspace once
     before = GPU.memory_allocated() + hidden.nbytes + weight.nbytes
     GPU.reset_peak_memory_stats()
-    kiln_ops.linear_logp(hidden.requires_grad_(), weight.requires_grad_(), ids, backend=backend).sum().backward()
+    kiln_ops.linear_logp(hidden.requires_grad_(), weight.requires_grad_(), ids, **options).sum().backward()
     assert GPU.max_memory_allocated() - before < 0.15 * 4096 * 131072 * 2
 
 

@@ -5,7 +5,7 @@ import torch
 
 import kiln_ops
 from support import exact
-from support.checks import as_tuple, assert_head_gradients, check_head
+from support.checks import assert_head_gradients, check_head
 from support.inputs import random_linear
 from support.linear_contract import check_linear
 from support.steps import assert_same_bits
@@ -60,25 +60,34 @@ def test_forcing_it_on_what_it_cannot_take_raises(dtype: torch.dtype, hidden_siz
         kiln_ops.linear_logp(*random_linear((4,), hidden_size, 10, dtype, "cuda"), backend="sm90")
 
 
-@pytest.mark.parametrize("method", [{}, {"return_entropy": True}, {"keep_logits": True}], ids=str)
-@pytest.mark.parametrize(("rows", "vocabulary"), [((1,), 8), ((2, 65), 384), ((257,), 1000), ((130,), 1001)])
-def test_the_shortcut_gives_what_the_general_path_gives(
-    rows: tuple[int, ...], vocabulary: int, method: dict[str, bool]
-) -> None:
-    """A bias of zeros changes no result, but only the general path takes it."""
-    hidden, weight, ids, bias = random_linear(rows, 72, vocabulary, torch.bfloat16, "cuda")
-    options = {**method, "temperature": 0.8}
-    check_head(hidden, weight, ids, **options)
-    ids.view(-1)[0], hidden.view(-1)[0] = -100, torch.nan
-    leaves, outcomes, nodes = (hidden.requires_grad_(), weight.requires_grad_()), [], set()
-    for extra in (None, torch.zeros_like(bias)):
-        results = as_tuple(kiln_ops.linear_logp(hidden, weight, ids, extra, **options))
-        nodes.add(results[0].grad_fn.name())
-        with torch.no_grad():
-            unrecorded = as_tuple(kiln_ops.linear_logp(hidden, weight, ids, extra, **options))
-        outcomes.append([*results, *unrecorded, *torch.autograd.grad(sum(results).sum(), leaves)])
-    assert len(nodes) == 2
-    assert_same_bits(*outcomes)
+@pytest.mark.parametrize("several_ids", [False, True])
+@pytest.mark.parametrize("ignored", [0, 0.5, 0.97, 1])
+@pytest.mark.parametrize("rows", [1, 129, 1025, 5000])
+def test_skipping_rows_changes_no_bit_and_needs_no_sync(rows: int, ignored: float, several_ids: bool) -> None:
+    hidden, weight, ids, bias = random_linear((rows,), 72, 1001, torch.bfloat16, "cuda")
+    ids = torch.stack([ids.masked_fill(ids % 2 == 0, -100), ids], dim=1) if several_ids else ids
+    ids[torch.rand(rows, device="cuda") < ignored] = -100
+    options = {"return_entropy": True, "temperature": 0.7 + torch.rand(rows, device="cuda")}
+    expected = kiln_ops.linear_logp(hidden, weight, ids, bias, **options)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        results = kiln_ops.linear_logp(hidden, weight, ids, bias, skip_ignored=True, **options)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_same_bits(results, expected)
+    check_head(hidden, weight, ids, bias, skip_ignored=True, keep_logits=True)
+
+
+def test_a_graph_skips_the_rows_that_are_ignored_when_it_replays() -> None:
+    hidden, weight, ids, _ = random_linear((700,), 72, 1001, torch.bfloat16, "cuda")
+    static_ids, graph = torch.full_like(ids, -100), torch.cuda.CUDAGraph()
+    kiln_ops.linear_logp(hidden, weight, static_ids, skip_ignored=True)
+    with torch.cuda.graph(graph):
+        result = kiln_ops.linear_logp(hidden, weight, static_ids, skip_ignored=True)
+    for step in (1, 3):
+        static_ids.fill_(-100)[::step] = ids[::step]
+        graph.replay()
+        assert torch.equal(result, kiln_ops.linear_logp(hidden, weight, static_ids))
 
 
 @pytest.mark.parametrize("keep_logits", [False, True])

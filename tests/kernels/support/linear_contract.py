@@ -1,5 +1,7 @@
 """What `linear_logp` promises on every back end. Needs the fixtures `backend`, `device` and `dtype`."""
 
+from typing import Any
+
 import pytest
 import torch
 
@@ -76,6 +78,19 @@ class LinearContract:
     @pytest.mark.parametrize("keep_logits", [False, True])
     def test_temperature_without_a_bias(self, keep_logits: bool) -> None:
         check_linear(self.backend, *self.inputs(5)[:3], temperature=0.7, keep_logits=keep_logits)
+
+    @pytest.mark.parametrize("keep_logits", [False, True])
+    def test_no_result_depends_on_what_new_memory_holds(
+        self, keep_logits: bool, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        new_empty = torch.Tensor.new_empty
+
+        def poisoned(*arguments: Any, **keywords: Any) -> torch.Tensor:
+            tensor = new_empty(*arguments, **keywords)
+            return tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor
+
+        monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+        check_linear(self.backend, *self.inputs(5), keep_logits=keep_logits)
 
     def test_views_and_an_fp32_bias(self) -> None:
         hidden, weight, ids, bias = self.inputs(2, 4)

@@ -120,7 +120,7 @@ class LogpContract:
         result, grad = self.run(logits, random_ids(logits))
         assert (result.shape, grad.shape) == (shape, logits.shape)
 
-    @pytest.mark.parametrize("vocabulary", [9001, 9008])
+    @pytest.mark.parametrize("vocabulary", [8, 1032, 2048, 9001, 9008, 20000])
     def test_a_row_has_the_same_bits_in_any_batch_and_at_any_address(self, vocabulary: int) -> None:
         logits = self.logits(9, vocabulary)
         ids = random_ids(logits)

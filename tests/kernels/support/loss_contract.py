@@ -50,8 +50,14 @@ class LossContract:
     def test_the_mean_cross_entropy(self, chunk_rows: int | None, upstream: float) -> None:
         self.check(self.inputs(2, 6), lambda logp, _: -logp.sum() / 9, upstream, chunk_rows=chunk_rows)
 
+    def test_the_cross_entropy_of_several_ids(self) -> None:
+        hidden, weight, ids, bias = self.inputs(6)
+        several = torch.stack([ids, ids.masked_fill(ids >= 0, 7), torch.full_like(ids, -100)], dim=1)
+        self.check([hidden, weight, several, bias], lambda logp, _: -logp.sum() / 4)
+
+    @pytest.mark.parametrize("chunk_rows", [None, 7])
     @pytest.mark.parametrize("skip_ignored", [False, True])
-    def test_grpo(self, skip_ignored: bool) -> None:
+    def test_grpo(self, skip_ignored: bool, chunk_rows: int | None) -> None:
         inputs = self.inputs(2, 6)
         live, advantages = inputs[2] != -100, torch.tensor([[1.5], [-0.7]], device=self.device)
         start = exact.linear_logp(*inputs).detach().float()
@@ -64,10 +70,11 @@ class LossContract:
             return (0.1 * (d.exp() - d - 1) - gain)[live].sum()
 
         token_loss = functools.partial(kiln_ops.grpo_token_loss, clip=(0.2, 0.3), kl_weight=0.1)
-        options = {"reduction": "sum", "chunk_rows": 7, "return_entropy": True, "skip_ignored": skip_ignored}
+        options = {"reduction": "sum", "chunk_rows": chunk_rows, "return_entropy": True, "skip_ignored": skip_ignored}
         self.check(inputs, definition, token_loss=token_loss, token_inputs=(advantages, old_logp, ref_logp), **options)
 
-    def test_an_entropy_bonus_over_several_ids_under_a_soft_cap(self) -> None:
+    @pytest.mark.parametrize("chunk_rows", [None, 4])
+    def test_an_entropy_bonus_over_several_ids_under_a_soft_cap(self, chunk_rows: int | None) -> None:
         hidden, weight, ids, bias = self.inputs(6)
         teacher = torch.rand(6, 2, device=self.device)
         self.check(
@@ -78,7 +85,7 @@ class LossContract:
             entropy_in_loss=True,
             softcap=6.0,
             temperature=0.7 + torch.rand(6, device=self.device),
-            chunk_rows=4,
+            chunk_rows=chunk_rows,
         )
 
     def test_an_fp32_weight(self) -> None:
@@ -86,9 +93,10 @@ class LossContract:
         inputs[1] = random_linear((), HIDDEN_SIZE, 301, torch.float32, self.device)[1].requires_grad_()
         self.check(inputs, lambda logp, _: -logp.sum() / 4, 0.3, chunk_rows=4)
 
-    def test_a_loss_scale_rescues_tiny_gradients(self) -> None:
+    @pytest.mark.parametrize("chunk_rows", [None, 2])
+    def test_a_loss_scale_rescues_tiny_gradients(self, chunk_rows: int | None) -> None:
         weights = 1e-8 * torch.arange(1, 7, device=self.device)
-        options = {"token_loss": torch.mul, "token_inputs": [weights], "reduction": "sum", "chunk_rows": 2}
+        options = {"token_loss": torch.mul, "token_inputs": [weights], "reduction": "sum", "chunk_rows": chunk_rows}
         self.check(self.inputs(6), lambda logp, _: (logp * weights).sum(), 2.0**24, **options)
 
     def test_a_retained_graph_gives_the_same_gradient_again(self) -> None:
@@ -97,12 +105,51 @@ class LossContract:
         first = torch.autograd.grad(loss, inputs[:2], retain_graph=True)
         torch.testing.assert_close(torch.autograd.grad(loss, inputs[:2]), first, rtol=0, atol=0)
 
-    def test_a_token_input_gets_its_own_gradient(self) -> None:
+    @pytest.mark.parametrize("chunk_rows", [None, 4])
+    def test_a_token_input_gets_its_own_gradient(self, chunk_rows: int | None) -> None:
         inputs, weights = self.inputs(6), torch.rand(6, device=self.device, requires_grad=True)
-        options = {"token_loss": torch.mul, "token_inputs": [weights], "reduction": "sum", "chunk_rows": 4}
+        options = {"token_loss": torch.mul, "token_inputs": [weights], "reduction": "sum", "chunk_rows": chunk_rows}
         result = kiln_ops.linear_loss(*inputs, backend=self.backend, **options)
         result.loss.backward()
         assert torch.equal(weights.grad, result.logp)
+
+    @pytest.mark.parametrize("chunk_rows", [None, 4])
+    def test_a_parameter_inside_the_token_loss_gets_its_gradient(self, chunk_rows: int | None) -> None:
+        inputs, offset = self.inputs(6), torch.zeros(6, device=self.device, requires_grad=True)
+        options = {"reduction": "sum", "chunk_rows": chunk_rows, "backend": self.backend}
+        kiln_ops.linear_loss(*inputs, token_loss=lambda logp: 0 * logp + offset.sum(), **options).loss.backward()
+        assert offset.grad.tolist() == [4] * 6
+        assert not inputs[1].grad.any()
+
+    @pytest.mark.parametrize("chunk_rows", [None, 4])
+    def test_backward_needs_neither_the_inputs_nor_logp(self, chunk_rows: int | None) -> None:
+        """A rollout's ids are often made under inference mode, and autograd cannot save those."""
+        hidden, weight, ids, _ = self.inputs(6)
+        options = {"token_loss": torch.square, "chunk_rows": chunk_rows, "backend": self.backend}
+        expected = torch.autograd.grad(kiln_ops.linear_loss(hidden, weight, ids, **options).loss, weight)
+        with torch.inference_mode():
+            ids = ids.clone()
+        result = kiln_ops.linear_loss(hidden, weight, ids, **options)
+        hidden.detach().zero_()
+        result.logp.zero_()
+        assert torch.equal(torch.autograd.grad(result.loss, weight)[0], expected[0])
+
+    def test_a_large_loss_scale_does_not_overflow_a_small_gradient(self) -> None:
+        hidden, weight, ids, _ = self.inputs(6)
+        hidden = (32 * weight[ids]).detach()
+        loss = kiln_ops.linear_loss(hidden, weight, ids, backend=self.backend).loss
+        assert torch.autograd.grad(65536 * loss, weight)[0].isfinite().all()
+
+    @pytest.mark.parametrize("chunk_rows", [None, 4])
+    def test_only_the_loss_has_a_gradient(self, chunk_rows: int | None) -> None:
+        result = kiln_ops.linear_loss(*self.inputs(6), return_entropy=True, chunk_rows=chunk_rows, backend=self.backend)
+        assert [tensor.requires_grad for tensor in result] == [True, False, False]
+
+    @pytest.mark.parametrize("chunk_rows", [None, 4])
+    def test_a_token_loss_that_has_no_gradient_is_refused(self, chunk_rows: int | None) -> None:
+        options = {"token_loss": torch.zeros_like, "chunk_rows": chunk_rows, "backend": self.backend}
+        with pytest.raises(ValueError, match="token_loss must be differentiable"):
+            kiln_ops.linear_loss(*self.inputs(6), **options)
 
     def test_no_gradient_is_computed_when_none_is_wanted(self) -> None:
         inputs = self.inputs(6)

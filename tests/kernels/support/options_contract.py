@@ -15,8 +15,8 @@ from support.checks import as_tuple, check_head, check_logp, draw_ids, draw_opti
 from support.inputs import at_offset, random_ids, random_linear, random_logits
 from support.linear_contract import HIDDEN_SIZE, slice_small_inputs
 
-# Where a row kernel's work divides: a vector, an edge, a block of Triton, a stage and a piece of the native kernels.
-ROW_BOUNDARIES = (4, 8, 36, 72, 4096, 4096 + 36, 8192 + 72, 16384, 16384 + 72, 3 * 8192 + 72)
+# Where a row kernel's work divides: a vector, an edge, a block of Triton, and the native kernels' steps and pieces.
+ROW_BOUNDARIES = (4, 8, 36, 72, 512, 1024, 2048, 4096, 4096 + 36, 8192, 8192 + 72, 16384, 16384 + 72, 3 * 8192 + 72)
 # Where a head's columns divide: the tiles of Triton and of Hopper, and the slices of the backward pass.
 HEAD_COLUMN_BOUNDARIES = (8, 128, 192, 200, 256, 384, 576)
 
@@ -37,6 +37,9 @@ class _OptionsContract:
 
     def check(self, source: list[torch.Tensor], ids: torch.Tensor, **options: Any) -> None:
         raise NotImplementedError
+
+    def exact_logits(self, source: list[torch.Tensor]) -> torch.Tensor:
+        return source[0] if len(source) == 1 else exact.head_logits(*source)
 
     def run(self, source: list[torch.Tensor], ids: torch.Tensor, **options: Any) -> list[torch.Tensor]:
         """Return the results, and then the gradients of their sum."""
@@ -86,6 +89,38 @@ class _OptionsContract:
         ids = torch.tensor([[[0, 300, 7, 192, 191], [9, 9, 4, 9, 9]], [[-100, 3, -100, 3, 1], [-100] * 5]])
         options = {"return_entropy": True, "softcap": 6.0, "temperature": self.temperatures(2, 2)}
         self.check(source, ids.to(self.device), **options)
+
+    @pytest.mark.parametrize("count", [1, 33, 1024, 1025])
+    def test_many_ids(self, count: int) -> None:
+        """The compiled kernels give 32 ids to a warp at a time, and leave more than 1024 to torch."""
+        source, _ = self.inputs(3)
+        ids = torch.randint(301, (3, count), device=self.device)
+        ids[1, :-1] = ids[2] = -100
+        leaves = [tensor.requires_grad_() for tensor in source]
+        together, alone = self.call(source, ids), self.call(source, ids[:, -1])
+        torch.testing.assert_close(together[:, -1], alone)
+        last = [torch.autograd.grad(x.sum(), leaves[0], retain_graph=True)[0] for x in (together[:, -1], alone)]
+        exact.assert_near(last[0], last[1].double(), 2)
+        gradient = torch.autograd.grad(together.mean(1).sum(), leaves[0])[0]
+        leaves64 = [exact.leaf(tensor) for tensor in source]
+        expected = exact.logp_and_entropy(self.exact_logits(leaves64), ids)[0]
+        exact.assert_values(together, expected, 5e-5)
+        exact.assert_near(gradient, torch.autograd.grad(expected.mean(1).sum(), leaves64[0])[0], 3)
+
+    def test_an_ignore_index_that_is_a_column_among_several_ids(self) -> None:
+        source, _ = self.inputs(2)
+        ids = torch.tensor([[5, 9, 5], [5, 5, 5]], device=self.device)
+        expected = self.run(source, ids.masked_fill(ids == 5, -100), return_entropy=True)
+        torch.testing.assert_close(self.run(source, ids, ignore_index=5, return_entropy=True), expected, rtol=0, atol=0)
+
+    def test_the_difference_of_two_ids(self) -> None:
+        """The upstream gradients cancel, so only the two columns have a gradient."""
+        source, _ = self.inputs(2)
+        ids, leaves64 = torch.tensor([[5, 9], [300, 0]], device=self.device), [exact.leaf(x) for x in source]
+        result = self.call([source[0].requires_grad_(), *source[1:]], ids)
+        expected = exact.logp_and_entropy(self.exact_logits(leaves64), ids)[0]
+        (result.diff().sum() + expected.diff().sum()).backward()
+        exact.assert_near(source[0].grad, leaves64[0].grad, 2)
 
     def test_one_bad_id_among_several_spoils_no_other(self) -> None:
         source, _ = self.inputs(2)
@@ -142,21 +177,23 @@ class LogpOptionsContract(_OptionsContract):
             alone = self.run([at_offset(logits[row], row)], ids[row], **options)
             assert all(torch.equal(own, shared[row]) for own, shared in zip(alone, together, strict=True))
 
+    @pytest.mark.parametrize("several_ids", [False, True])
     @pytest.mark.parametrize("in_place", [False, True])
     @pytest.mark.parametrize(
         "index",
         [(), (slice(None), slice(None, -1)), (slice(1, None), slice(-3, -1), slice(None), slice(5, 290))],
         ids=["whole", "all but the last token", "three axes"],
     )
-    def test_the_gradient_of_a_sliced_tensor(self, index: tuple[slice, ...], in_place: bool) -> None:
+    def test_the_gradient_of_a_sliced_tensor(self, index: tuple[slice, ...], in_place: bool, several_ids: bool) -> None:
         (leaf,), _ = self.inputs(3, 4, 2)
         logits, leaf64 = leaf.requires_grad_().clone(), exact.leaf(leaf)
         ids = random_ids(logits[index])
+        ids = torch.stack([ids, ids // 2], dim=-1) if several_ids else ids
         logp, entropy = self.call(
             [logits[index] if index else logits], ids, return_entropy=True, inplace_backward=in_place
         )
-        (gradient,) = torch.autograd.grad((logp + entropy).sum(), logits)
-        sum(exact.logp_and_entropy(leaf64[index], ids)).sum().backward()
+        (gradient,) = torch.autograd.grad(logp.sum() + entropy.sum(), logits)
+        sum(result.sum() for result in exact.logp_and_entropy(leaf64[index], ids)).backward()
         exact.assert_rounded(gradient, leaf64.grad, atol=5e-6)
         assert (gradient.data_ptr() == logits.data_ptr()) == in_place
         assert torch.equal(logits, leaf) != in_place

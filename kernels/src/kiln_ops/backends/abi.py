@@ -5,16 +5,17 @@ from collections.abc import Callable
 
 import torch
 
-from kiln_ops import _native, xpu
-from kiln_ops.backends.interface import Backward, Forward, Linear, RatioKl, Scaling
+from kiln_ops import _native
+from kiln_ops.backends.interface import Backward, Forward, Linear, RatioKl, Scaling, SeveralIds
 from kiln_ops.layout import Axis
+from kiln_ops.streams import current_queue
 
 Fields = tuple[float, ...]
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 
 
-def _launch_on_stream(launcher: Callable[..., None], device: int, *arguments: Fields) -> None:
+def _launch_on_stream(launcher: Callable[..., None], device: int, *arguments: tuple[object, ...]) -> None:
     """Call `launcher` on torch's current stream of `device`, and leave the current device as it was."""
     # The public `current_stream` and the device guard each take longer than the launch itself.
     stream = (device, torch._C._cuda_getCurrentRawStream(device))
@@ -25,10 +26,10 @@ def _launch_on_stream(launcher: Callable[..., None], device: int, *arguments: Fi
             launcher(*arguments, stream)
 
 
-def _launch_on_queue(launcher: Callable[..., None], device: int, *arguments: Fields) -> None:
+def _launch_on_queue(launcher: Callable[..., None], device: int, *arguments: tuple[object, ...]) -> None:
     """Call a SYCL `launcher` on torch's current queue of `device`. A queue knows its device, so none is selected."""
     if device >= 0:
-        launcher(*arguments, (device, xpu.current_queue(device)))
+        launcher(*arguments, (device, current_queue(device)))
     else:
         # CPU tensors: torch reads and frees them without regard to any queue.
         stream = (device, _native.xpu_cpu_queue())
@@ -52,15 +53,30 @@ def _scaling_fields(scaling: Scaling) -> Fields:
 
 
 def forward_fields(forward: Forward) -> Fields:
-    ids, mask, ignore_index, scaling, logp, stats, entropy = forward
+    ids, mask, ignore_index, scaling, logp, stats, entropy, picked, _ = forward
     results = (logp.data_ptr(), stats.data_ptr(), address(entropy))
-    return ids.data_ptr(), address(mask), ignore_index, *_scaling_fields(scaling), *results
+    several = (0, 0) if picked is None else (picked.shape[1], picked.data_ptr())
+    return ids.data_ptr(), address(mask), ignore_index, *_scaling_fields(scaling), *results, *several
 
 
 def backward_fields(backward: Backward) -> Fields:
-    ids, stats, grad_logp, grad_entropy, scaling, first_column, _ = backward
+    ids, stats, grad_logp, grad_entropy, scaling, first_column, _, several = backward
     upstream = (grad_logp.data_ptr(), address(grad_entropy))
-    return ids.data_ptr(), stats.data_ptr(), *upstream, *_scaling_fields(scaling), first_column
+    return (
+        ids.data_ptr(),
+        stats.data_ptr(),
+        *upstream,
+        *_scaling_fields(scaling),
+        first_column,
+        *_several_fields(several),
+    )
+
+
+def _several_fields(several: SeveralIds | None) -> Fields:
+    if several is None:
+        return 0, 0, 0, 0, 0
+    ignore_index, columns, picked, totals = several
+    return picked.shape[1], ignore_index, columns.data_ptr(), picked.data_ptr(), totals.data_ptr()
 
 
 def ratio_kl_fields(terms: RatioKl) -> Fields:
@@ -69,8 +85,8 @@ def ratio_kl_fields(terms: RatioKl) -> Fields:
     return *inputs, old_logp.numel(), *_scaling_fields(scaling), *map(address, results)
 
 
-def linear_fields(linear: Linear, job_counter: int) -> Fields:
+def linear_fields(linear: Linear) -> Fields:
     hidden, weight, bias = linear
     sizes = (hidden.shape[0], *weight.shape)
     strides = (hidden.stride(0), weight.stride(0))
-    return hidden.data_ptr(), weight.data_ptr(), address(bias), DTYPE_CODES[hidden.dtype], *sizes, *strides, job_counter
+    return hidden.data_ptr(), weight.data_ptr(), address(bias), DTYPE_CODES[hidden.dtype], *sizes, *strides

@@ -53,6 +53,12 @@ class Forward(NamedTuple):
     logp: torch.Tensor
     stats: torch.Tensor  # [rows, 4]
     entropy: torch.Tensor | None
+    # Only for a back end whose MAX_IDS is at least K. The ids and logp are then [rows, K], and so is this tensor, which
+    # gets each id's capped logit. A bad id gives NaN in both, and spoils nothing else.
+    picked: torch.Tensor | None = None
+    # Only for a back end that SKIPS_ROWS: the result of `order_rows`. Only the live rows are then multiplied, and all
+    # results but logp and the entropy are in that order.
+    order: torch.Tensor | None = None
 
 
 class Picks(NamedTuple):
@@ -60,6 +66,15 @@ class Picks(NamedTuple):
 
     columns: torch.Tensor  # [rows, K], int64
     logits: torch.Tensor  # [rows, K], fp32
+
+
+class SeveralIds(NamedTuple):
+    """Holds what the gradient of K ids a row depends on, besides the ids and their upstream gradients."""
+
+    ignore_index: int
+    columns: torch.Tensor  # [rows, K]: each id's column among this rank's logits, which may be out of range
+    picked: torch.Tensor  # [rows, K]
+    totals: torch.Tensor  # scratch: one fp32 number for each row
 
 
 class Backward(NamedTuple):
@@ -72,6 +87,7 @@ class Backward(NamedTuple):
     scaling: Scaling
     first_column: int
     out: torch.Tensor  # in the shape of the logits, with any strides between rows; it may be the logits themselves
+    several: SeveralIds | None = None  # as for `Forward.picked`; the ids and `grad_logp` are then [rows, K]
 
 
 class RatioKl(NamedTuple):
@@ -109,6 +125,8 @@ class Kept(NamedTuple):
 
 
 class RowKernels(Protocol):
+    MAX_IDS: int  # the largest K that the kernels take by themselves. For more, `operators.scores` does the work.
+
     def row_stats(self, logits: torch.Tensor, forward: Forward) -> None: ...
 
     def logits_grad(self, logits: torch.Tensor, backward: Backward) -> None: ...
@@ -117,9 +135,17 @@ class RowKernels(Protocol):
 
 
 class LinearKernels(RowKernels, Protocol):
+    SKIPS_ROWS: bool  # whether `linear_stats` can leave the ignored rows out by itself, with no host sync
+
     def linear_stats(self, linear: Linear, forward: Forward, kept: Kept | None, picks: Picks | None) -> None: ...
 
     def linear_grad(self, linear: Linear, backward: Backward) -> None: ...
+
+    def order_rows(self, ids: torch.Tensor, rows: int, ignore_index: int) -> torch.Tensor:
+        """Return the numbers of the live rows, then those of the ignored ones, and last how many rows are live.
+
+        The ids are contiguous and int64.
+        """
 
     def scale_rows(self, rows: torch.Tensor, grad_logp: torch.Tensor, factors: torch.Tensor, out: torch.Tensor) -> None:
         """Multiply each row by both of its factors, where a zero beats a NaN. `out` is packed, and may be `rows`."""

@@ -9,6 +9,8 @@ from kiln_ops.backends import abi
 from kiln_ops.backends.interface import Backward, Forward, RatioKl
 from kiln_ops.layout import as_rows
 
+MAX_IDS = _native.MAX_IDS
+
 
 def row_stats(logits: torch.Tensor, forward: Forward) -> None:
     launch_row_stats(_native.native_row_stats, logits, forward)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from kiln_ops.backends import keeping
+from kiln_ops.backends import small_steps
 from kiln_ops.backends.interface import SKIPPED, Backward, Forward, Kept, Linear, Picks, RatioKl
 from kiln_ops.products import product_in_fp32
 
@@ -13,8 +13,12 @@ _BLOCK_ELEMENTS = 1 << 24
 _BLOCK_COLUMNS = 2048
 _LOWEST = torch.finfo(torch.float32).min
 
-rescale = keeping.rescale
-scale_rows = keeping.scale_rows
+MAX_IDS = 0
+SKIPS_ROWS = False
+
+order_rows = small_steps.order_rows
+rescale = small_steps.rescale
+scale_rows = small_steps.scale_rows
 
 
 def row_stats(logits: torch.Tensor, forward: Forward) -> None:
@@ -71,7 +75,7 @@ def linear_stats(linear: Linear, forward: Forward, kept: Kept | None, picks: Pic
         top.copy_(new_top)
     _finish(forward, linear.weight.shape[0])
     if kept is not None:
-        keeping.differentiate_in_place(logits_grad, kept, linear.weight.shape[0], forward)
+        small_steps.differentiate_in_place(logits_grad, kept, linear.weight.shape[0], forward)
 
 
 def linear_grad(linear: Linear, backward: Backward) -> None:

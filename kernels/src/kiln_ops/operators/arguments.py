@@ -81,7 +81,7 @@ def spread_over_rows(name: str, tensor: torch.Tensor, rows: tuple[int, ...], dev
         )
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} with the other tensors, not on {tensor.device}")
-    return tensor.expand((*rows, *tensor.shape[len(rows) :]))
+    return tensor if leading == rows else tensor.expand((*rows, *tensor.shape[len(rows) :]))
 
 
 def read_temperature(

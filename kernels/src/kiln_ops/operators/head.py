@@ -23,8 +23,9 @@ class Head(NamedTuple):
 
     def needed_gradients(self) -> list[bool]:
         """Return whether autograd will want the gradient of the hidden states, the weight and the bias."""
-        enabled, layer = torch.is_grad_enabled(), (self.hidden, self.weight, self.bias)
-        return [enabled and tensor is not None and tensor.requires_grad for tensor in layer]
+        if not torch.is_grad_enabled():
+            return [False, False, False]
+        return [self.hidden.requires_grad, self.weight.requires_grad, self.bias is not None and self.bias.requires_grad]
 
 
 def read_head(
@@ -46,7 +47,7 @@ def read_head(
         raise ValueError(f"weight must be [vocabulary, hidden size] and not empty, but is {tuple(weight.shape)}")
     dtype = autocast_dtype(device)
     if dtype is not None:
-        hidden, weight = hidden.to(dtype), _cast_weight(weight, dtype)
+        hidden, weight = hidden.to(dtype), cast_weight(weight, dtype)
     dtypes = (hidden.dtype,) if hidden.dtype == torch.float32 else (hidden.dtype, torch.float32)
     check_companion("weight", weight, dtypes, (weight.shape[0], hidden.shape[-1]), device)
     check_ids(ids, rows, device)
@@ -70,7 +71,7 @@ def _local_layer(weight: Any, bias: Any, group: Any) -> tuple[torch.Tensor, torc
     return local, bias, group
 
 
-def _cast_weight(weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def cast_weight(weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if weight.dtype == dtype:
         return weight
     # A compiler merges equal casts by itself, and a tensor without data has nothing to cache.
@@ -86,13 +87,18 @@ def as_linear(hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | N
     of twice the depth then takes at least 16 bits of each weight through the tensor cores. The rounded value comes
     last, so that the small terms are not added to a large sum.
     """
-    if bias is not None:
-        padded = bias.new_zeros(round_up(len(bias), TILE_COLUMNS), dtype=torch.float32)
-        bias = padded[: len(bias)].copy_(bias)
-    hidden = as_matrix(hidden)
+    hidden, bias = as_matrix(hidden), padded_bias(bias)
     if weight.dtype == hidden.dtype:
         return Linear(hidden, as_matrix(weight), bias)
     size = weight.shape[1]
     halves = hidden.new_empty((weight.shape[0], 2 * size))
     torch.sub(weight, halves[:, size:].copy_(weight), out=halves[:, :size])
     return Linear(hidden.repeat(1, 2), halves, bias)
+
+
+def padded_bias(bias: torch.Tensor | None) -> torch.Tensor | None:
+    """Return the bias in fp32, with storage up to a whole tile. The kernels may read that, but ignore it."""
+    if bias is None:
+        return None
+    size = bias.shape[0]
+    return bias.new_empty(round_up(size, TILE_COLUMNS), dtype=torch.float32).narrow(0, 0, size).copy_(bias)

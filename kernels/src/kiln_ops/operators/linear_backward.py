@@ -8,15 +8,15 @@ import torch
 
 from kiln_ops.backends import linear_kernels
 from kiln_ops.backends.interface import TILE_COLUMNS, Kept, Linear
-from kiln_ops.backends.keeping import combined_factors
+from kiln_ops.backends.small_steps import combined_factors
 from kiln_ops.layout import as_matrix, round_up
 from kiln_ops.operators import shards
 from kiln_ops.operators.arguments import OPTIONS_SCHEMA, Options
 from kiln_ops.operators.head import as_linear
-from kiln_ops.operators.linear_forward import first_rows
-from kiln_ops.operators.live_rows import LiveRows, is_capturing
-from kiln_ops.operators.scores import UPSTREAM_SCHEMA, GradientWriter, Upstream
+from kiln_ops.operators.live_rows import LiveRows, RowOrder
+from kiln_ops.operators.scores import UPSTREAM_SCHEMA, GradientWriter, Upstream, packed_ids
 from kiln_ops.products import write_product
+from kiln_ops.streams import is_capturing
 
 _MEMORY_SHARE = 0.145  # of the logits, for a slice and the hidden gradient's fp32 sum together
 _SMALL_SLICE_ELEMENTS = 1 << 22
@@ -33,19 +33,27 @@ class Gradients(NamedTuple):
 
 
 def differentiate_head(
-    layer: Linear, kept: Kept | None, upstream: Upstream, options: Options, gradients: Gradients
+    layer: Linear,
+    kept: Kept | None,
+    upstream: Upstream,
+    options: Options,
+    gradients: Gradients,
+    order: RowOrder | None = None,
 ) -> None:
-    """Write `gradients`. `layer` holds the tensors as the caller gave them."""
+    """Write `gradients`. `layer` holds the tensors as the caller gave them. `order` is forward's, if that was saved."""
     if options.skip_ignored and upstream.ids.numel():
-        _differentiate_live_rows(layer, kept, upstream, options, gradients)
+        if order is None:
+            kernels, rows = linear_kernels(layer.hidden, options.backend), upstream.stats.shape[0]
+            order = RowOrder(kernels.order_rows(packed_ids(upstream.ids), rows, options.ignore_index))
+        _differentiate_live_rows(layer, kept, upstream, options, gradients, order.live_rows())
     else:
-        _differentiate(layer, kept, upstream, options, gradients)
+        _differentiate(layer, kept, upstream, options, gradients, 1)
     if options.group is not None and gradients.hidden is not None and upstream.ids.numel():
         shards.sum_over_ranks(gradients.hidden, options.group)
 
 
 def _differentiate(
-    layer: Linear, kept: Kept | None, upstream: Upstream, options: Options, gradients: Gradients
+    layer: Linear, kept: Kept | None, upstream: Upstream, options: Options, gradients: Gradients, live_share: float
 ) -> None:
     if upstream.ids.numel() == 0:
         for gradient in gradients[1:3]:
@@ -54,22 +62,19 @@ def _differentiate(
     elif kept is not None and kept.factors is not None:
         _differentiate_kept(layer, kept, upstream.grad_logp, options.backend, gradients)
     else:
-        _differentiate_in_slices(layer, kept, GradientWriter(upstream, options), options.backend, gradients)
+        _differentiate_in_slices(layer, kept, upstream, options, gradients, live_share)
 
 
 def _differentiate_live_rows(
-    layer: Linear, kept: Kept | None, upstream: Upstream, options: Options, gradients: Gradients
+    layer: Linear, kept: Kept | None, upstream: Upstream, options: Options, gradients: Gradients, live: LiveRows
 ) -> None:
-    live = LiveRows(upstream.ids, len(upstream.stats), options.ignore_index)
-    hidden, ids = live.gather(layer.hidden), live.gather(upstream.ids)
-    per_row = [None if tensor is None else live.gather(tensor) for tensor in upstream[4:]]
-    grad_hidden = None if gradients.hidden is None else torch.zeros_like(hidden)
-    count = live.count()
+    hidden, ids, *per_row = live.gather(layer.hidden, upstream.ids, *upstream[4:])
+    grad_hidden = None if gradients.hidden is None else torch.empty_like(hidden)
     # The forward pass may have run outside the graph that is being captured, and then kept only the live rows.
-    kept = None if kept is None or is_capturing(hidden) else Kept(*first_rows(count, *kept))
-    part = Upstream(*first_rows(count, ids, *upstream[1:4], *per_row))
-    destinations = gradients._replace(hidden=first_rows(count, grad_hidden)[0])
-    _differentiate(layer._replace(hidden=hidden[:count]), kept, part, options, destinations)
+    kept = None if kept is None or is_capturing(hidden) else Kept(*live.first(*kept))
+    part = Upstream(ids, *live.first(*upstream[1:4]), *per_row)
+    destinations, live_share = Gradients(grad_hidden, *gradients[1:]), live.count / upstream.stats.shape[0]
+    _differentiate(Linear(hidden, *layer[1:]), kept, part, options, destinations, live_share)
     if grad_hidden is not None and gradients.hidden is not None:
         live.scatter(grad_hidden, gradients.hidden)
 
@@ -99,17 +104,18 @@ def _differentiate_kept(
 
 
 def _differentiate_in_slices(
-    layer: Linear, kept: Kept | None, writer: GradientWriter, backend: str | None, gradients: Gradients
+    layer: Linear, kept: Kept | None, upstream: Upstream, options: Options, gradients: Gradients, live_share: float
 ) -> None:
     """Each slice of the weight gradient is written once; only the hidden gradient accumulates, in fp32."""
-    kernels = linear_kernels(layer.hidden, backend)
+    kernels = linear_kernels(layer.hidden, options.backend)
+    writer = GradientWriter(upstream, options, kernels.MAX_IDS)
     vocabulary, hidden_size = layer.weight.shape
     linear = as_linear(*layer) if kept is None else as_linear(layer.hidden, layer.weight.to(layer.hidden.dtype), None)
     hidden, weight, _ = linear
     if weight.shape[1] > hidden_size:  # the gradient of the logits has 16 bits, so the rounded weight is enough
         hidden, weight = hidden[:, hidden_size:], weight[:, hidden_size:]
     rows = hidden.shape[0]
-    width = slice_width(rows, hidden_size, vocabulary, _multiprocessors(hidden.device))
+    width = slice_width(rows, hidden_size, vocabulary, _multiprocessors(hidden.device), live_share)
     buffer = hidden.new_empty((rows, width))
     grad_hidden = None if gradients.hidden is None else gradients.hidden.view(hidden.shape)
     sums_products = grad_hidden is not None and (width < vocabulary or vocabulary % 8 != 0)
@@ -139,12 +145,15 @@ def _differentiate_in_slices(
         grad_hidden.copy_(hidden_total)
 
 
-def slice_width(rows: int, hidden_size: int, vocabulary: int, multiprocessors: int) -> int:
-    """Return how many columns of the logits' gradient to hold at once."""
+def slice_width(rows: int, hidden_size: int, vocabulary: int, multiprocessors: int, live_share: float) -> int:
+    """Return how many columns of the logits' gradient to hold at once.
+
+    The rows are `live_share` of the batch. They get the memory of all of it, which spares the host some slices.
+    """
     padded = round_up(vocabulary, TILE_COLUMNS)
     if rows * vocabulary <= UNSLICED_ELEMENTS:
         return padded
-    affordable = int(_MEMORY_SHARE * vocabulary) - 2 * hidden_size
+    affordable = int(_MEMORY_SHARE * vocabulary / live_share) - 2 * hidden_size
     tiles = max(affordable, vocabulary // 16, _SMALL_SLICE_ELEMENTS // rows, TILE_COLUMNS) // TILE_COLUMNS
     wave = max(1, multiprocessors // 2)  # a multiple of this many tiles leaves no multiprocessor idle
     if tiles >= wave:

@@ -5,12 +5,21 @@ from typing import Any
 import torch
 
 from kiln_ops.backends import linear_kernels
-from kiln_ops.backends.interface import SKIPPED, TILE_COLUMNS, Forward, Kept, Picks
+from kiln_ops.backends.interface import SKIPPED, TILE_COLUMNS, Forward, Kept, LinearKernels, Picks
 from kiln_ops.layout import round_up
 from kiln_ops.operators.arguments import OPTIONS_SCHEMA, Options
 from kiln_ops.operators.head import Head, as_linear
-from kiln_ops.operators.live_rows import LiveRows
-from kiln_ops.operators.scores import Scores, empty_scores, fill_scores, needs_picks, scaling_of
+from kiln_ops.operators.live_rows import LiveRows, RowOrder
+from kiln_ops.operators.scores import (
+    Scores,
+    empty_scores,
+    fill_scores,
+    kernels_finish,
+    needs_picks,
+    packed_ids,
+    scaling_of,
+)
+from kiln_ops.streams import is_capturing
 
 
 def what_to_keep(head: Head, softcap: float, group: str | None, differentiates_entropy: bool) -> str:
@@ -19,15 +28,23 @@ def what_to_keep(head: Head, softcap: float, group: str | None, differentiates_e
     return "gradient" if plain else "logits"
 
 
+def can_skip(head: Head, trains_eagerly: bool) -> bool:
+    """Return whether to skip ignored rows. In a CUDA graph, backward cannot, and so wants all the rows."""
+    return not (trains_eagerly and is_capturing(head.hidden))
+
+
 def score_head(head: Head, options: Options) -> tuple[Scores, Kept | None]:
-    """Run the forward pass. With `skip_ignored`, what it saves for backward is in the order of `LiveRows`."""
+    """Run the forward pass. With `skip_ignored`, what it saves for backward has the live rows first."""
     scores, kept = _empty_outputs(head, options)
+    kernels = linear_kernels(head.hidden, options.backend)  # a back end that cannot run is refused for any batch
     if head.ids.numel() == 0:
-        linear_kernels(head.hidden, options.backend)  # a back end that cannot run is refused for any batch
-    elif options.skip_ignored:
-        _fill_live_rows(scores, kept, head, options)
+        return scores, kept
+    rows = scores.stats.shape[0]
+    order = kernels.order_rows(packed_ids(head.ids), rows, options.ignore_index) if options.skip_ignored else None
+    if order is None or (kernels.SKIPS_ROWS and kernels_finish(scores, kernels.MAX_IDS, options)):
+        _fill(kernels, scores, kept, head, options, order)
     else:
-        _fill(scores, kept, head, options)
+        _fill_live_rows(kernels, scores, kept, head, options, RowOrder(order).live_rows())
     return scores, kept
 
 
@@ -36,46 +53,43 @@ def _empty_outputs(head: Head, options: Options) -> tuple[Scores, Kept | None]:
     scores = empty_scores(head.ids, hidden.shape[:-1], options)
     if not options.keep:
         return scores, None
-    shape = (scores.stats.shape[0], round_up(head.weight.shape[0], TILE_COLUMNS))
-    if options.keep == "gradient":
-        return scores, Kept(hidden.new_empty(shape), scores.stats.new_empty(shape[0]))
+    return scores, empty_kept(hidden, scores.stats, head.weight.shape[0], options.keep)
+
+
+def empty_kept(hidden: torch.Tensor, stats: torch.Tensor, vocabulary: int, keep: str) -> Kept:
+    shape = (stats.shape[0], round_up(vocabulary, TILE_COLUMNS))
+    if keep == "gradient":
+        return Kept(hidden.new_empty(shape), stats.new_empty(shape[0]))
     # fp16 has three more bits than bf16, and logits do not need the range.
     dtype = torch.float32 if hidden.dtype == torch.float32 else torch.float16
-    return scores, Kept(hidden.new_empty(shape, dtype=dtype), None)
+    return Kept(hidden.new_empty(shape, dtype=dtype), None)
 
 
-def _fill(scores: Scores, kept: Kept | None, head: Head, options: Options) -> None:
-    kernels = linear_kernels(head.hidden, options.backend)
-
+def _fill(
+    kernels: LinearKernels, scores: Scores, kept: Kept | None, head: Head, options: Options, order: torch.Tensor | None
+) -> None:
     def reduce_product(forward: Forward, picks: Picks | None) -> None:
-        kernels.linear_stats(as_linear(head.hidden, head.weight, head.bias), forward, kept, picks)
+        request = forward if order is None else forward._replace(order=order)
+        kernels.linear_stats(as_linear(head.hidden, head.weight, head.bias), request, kept, picks)
 
-    fill_scores(scores, reduce_product, head.weight.shape[0], head.ids, scaling_of(head.temperatures, options), options)
+    scaling = scaling_of(head.temperatures, options)
+    fill_scores(scores, reduce_product, kernels.MAX_IDS, head.weight.shape[0], head.ids, scaling, options)
 
 
-def _fill_live_rows(scores: Scores, kept: Kept | None, head: Head, options: Options) -> None:
-    rows = len(scores.stats)
-    live = LiveRows(head.ids, rows, options.ignore_index)
-    hidden, ids = live.gather(head.hidden), live.gather(head.ids)
-    temperatures = None if head.temperatures is None else live.gather(head.temperatures)
-    logp = scores.logp.new_zeros(ids.shape)
-    entropy = None if scores.entropy is None else logp.new_zeros(rows)
+def _fill_live_rows(
+    kernels: LinearKernels, scores: Scores, kept: Kept | None, head: Head, options: Options, live: LiveRows
+) -> None:
+    hidden, ids, temperatures = live.gather(head.hidden, head.ids, head.temperatures)
+    logp = scores.logp.new_empty(ids.shape)
+    entropy = None if scores.entropy is None else logp.new_empty(live.count)
     scores.stats.fill_(SKIPPED)
-
-    count = live.count()
-    if count:
-        part = Scores(*first_rows(count, logp, entropy, *scores[2:]))
-        live_head = Head(hidden[:count], head.weight, head.bias, *first_rows(count, ids, temperatures))
-        _fill(part, None if kept is None else Kept(*first_rows(count, *kept)), live_head, options)
-    else:
-        linear_kernels(head.hidden, options.backend)
+    if live.count:
+        part = Scores(logp, entropy, *live.first(*scores[2:]))
+        live_head = Head(hidden, head.weight, head.bias, ids, temperatures)
+        _fill(kernels, part, None if kept is None else Kept(*live.first(*kept)), live_head, options, None)
     live.scatter(logp, scores.logp)
     if entropy is not None and scores.entropy is not None:
         live.scatter(entropy, scores.entropy)
-
-
-def first_rows(count: int, *tensors: torch.Tensor | None) -> list[Any]:
-    return [None if tensor is None else tensor[:count] for tensor in tensors]
 
 
 def _padded(scores: Scores, kept: Kept | None) -> tuple[torch.Tensor, ...]:

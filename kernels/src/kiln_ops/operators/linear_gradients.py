@@ -15,16 +15,22 @@ from kiln_ops.operators.linear_backward import (
     flatten_request,
     read_request,
 )
+from kiln_ops.operators.live_rows import RowOrder
 from kiln_ops.operators.scores import Upstream
 
 
 def head_gradients(
-    layer: Linear, kept: Kept | None, upstream: Upstream, options: Options, needed: Sequence[bool]
+    layer: Linear,
+    kept: Kept | None,
+    upstream: Upstream,
+    options: Options,
+    needed: Sequence[bool],
+    order: RowOrder | None = None,
 ) -> list[Any]:
     """Return the gradients of the hidden states, the weight and the bias, with None for each that is not needed."""
     if is_eager_backward(upstream.grad_logp, upstream.grad_entropy):
         gradients = _empty_gradients(layer, needed)
-        differentiate_head(layer, kept, upstream, options, Gradients(*gradients))
+        differentiate_head(layer, kept, upstream, options, Gradients(*gradients), order)
         return gradients
     padded = _backward_op(needed, *flatten_request(layer, kept, upstream, options))
     return [gradient if wanted else None for gradient, wanted in zip(padded, needed, strict=True)]

@@ -1,18 +1,19 @@
 """logp of a linear layer's output, without holding that output."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 import torch
 
 from kiln_ops.backends.interface import Kept, Linear
-from kiln_ops.operators import shortcuts
 from kiln_ops.operators.arguments import Options, read_softcap
 from kiln_ops.operators.eager import is_eager
 from kiln_ops.operators.head import Head, read_head
-from kiln_ops.operators.linear_forward import from_padded, score_head, score_head_op, what_to_keep
+from kiln_ops.operators.linear_forward import can_skip, from_padded, score_head, score_head_op, what_to_keep
 from kiln_ops.operators.linear_gradients import head_gradients
-from kiln_ops.operators.live_rows import is_capturing
 from kiln_ops.operators.scores import Scores, Upstream
+from kiln_ops.operators.shortcuts.conditions import read_simple_head
+from kiln_ops.operators.shortcuts.head import score_simple_head
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -67,20 +68,19 @@ def linear_logp(
 
     `hidden` is `[..., hidden size]`, `weight` is `[vocabulary, hidden size]` and `bias` is `[vocabulary]`.
     Backward multiplies the logits again, unless `keep_logits` spends the memory to save them. `skip_ignored` leaves
-    ignored rows out of the products, for one host sync in each pass. The other keywords are those of `logp`.
+    ignored rows out of the products, but may make the host wait for the GPU. The other keywords are those of
+    `logp`.
     """
-    if bias is None and softcap is None and group is None and not skip_ignored:
-        result = shortcuts.linear_logp(
-            hidden, weight, ids, ignore_index, temperature, return_entropy, keep_logits, backend
-        )
-        if result is not None:
-            return result
-    head, scale, name = read_head(hidden, weight, bias, ids, temperature, group)
-    cap, needs_grad, eager = read_softcap(softcap), any(head.needed_gradients()), is_eager(*head)
+    simple = None if group is not None else read_simple_head(hidden, weight, bias, ids, temperature, backend)
+    head, scale, name = simple or read_head(hidden, weight, bias, ids, temperature, group)
+    cap, needs_grad = read_softcap(softcap), any(head.needed_gradients())
+    eager = simple is not None or is_eager(*head)
     keep = what_to_keep(head, cap, name, return_entropy) if keep_logits and needs_grad else ""
-    skip = skip_ignored and not (eager and is_capturing(head.hidden))
+    skip = skip_ignored and can_skip(head, eager and needs_grad)
     options = Options(ignore_index, scale, cap, return_entropy, backend, name, keep, skip)
-    if not eager:
+    if simple is not None:
+        results: Sequence[Any] = score_simple_head(head, options, needs_grad)
+    elif not eager:
         results = score_head_op(*head, *options)
     elif needs_grad:
         results = _EagerLinearLogp.apply(head.hidden, head.weight, head.bias, (head, options))

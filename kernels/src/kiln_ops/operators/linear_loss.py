@@ -4,6 +4,7 @@ When a loss is a sum over tokens, a token's gradient is known as soon as its own
 chunk of rows, keeps that chunk's logits, and turns them into gradients before it goes on to the next chunk.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,14 +12,15 @@ import torch
 
 from kiln_ops.backends.interface import Kept, Linear
 from kiln_ops.layout import round_up
-from kiln_ops.operators import shards
-from kiln_ops.operators.arguments import Options, read_softcap, spread_over_rows
+from kiln_ops.operators.arguments import Options, read_softcap
 from kiln_ops.operators.eager import is_eager
 from kiln_ops.operators.head import Head, read_head
-from kiln_ops.operators.linear_forward import from_padded, score_head, score_head_op, what_to_keep
-from kiln_ops.operators.live_rows import is_capturing
+from kiln_ops.operators.linear_forward import can_skip, from_padded, score_head, score_head_op, what_to_keep
 from kiln_ops.operators.loss_gradients import GradientSums
 from kiln_ops.operators.scores import Scores, Upstream
+from kiln_ops.operators.shortcuts.conditions import read_simple_head
+from kiln_ops.operators.shortcuts.loss import simple_loss
+from kiln_ops.operators.token_loss import TokenLoss, check_differentiable, flatten_rows, private_graph, read_token_loss
 
 _CHUNK_ROWS = 4096  # adding to the weight's gradient is bound by memory in much shorter chunks
 _ROW_TILE = 256
@@ -59,32 +61,36 @@ def linear_loss(
     default is `-logp`, the cross-entropy. With `entropy_in_loss` it is called as `token_loss(logp, entropy, ...)`.
     `chunk_rows` is how many rows of logits are held at once. The other arguments are those of `linear_logp`.
     """
-    head, scale, name = read_head(hidden, weight, bias, ids, temperature, group)
+    simple = None if group is not None else read_simple_head(hidden, weight, bias, ids, temperature, backend)
+    head, scale, name = simple or read_head(hidden, weight, bias, ids, temperature, group)
     _check(token_loss, token_inputs, reduction, entropy_in_loss, chunk_rows)
-    rows, shape, device = head.hidden.shape[:-1], head.ids.shape, head.hidden.device
-    cap, needed, eager = read_softcap(softcap), head.needed_gradients(), is_eager(*head)
+    rows, shape = head.hidden.shape[:-1], head.ids.shape
+    cap, needed, eager = read_softcap(softcap), head.needed_gradients(), simple is not None or is_eager(*head)
     keep = what_to_keep(head, cap, name, entropy_in_loss) if any(needed) else ""
-    skip = skip_ignored and not (eager and is_capturing(head.hidden))
+    skip = skip_ignored and can_skip(head, eager and any(needed))
     options = Options(ignore_index, scale, cap, return_entropy or entropy_in_loss, backend, name, keep, skip)
+    per_token = read_token_loss(token_loss, token_inputs, entropy_in_loss, rows, head.hidden.device)
+    count = size = math.prod(rows)
+    if any(needed):
+        size = chunk_rows or default_chunk_rows(count, head.weight.shape[0], head.weight.shape[1], name is not None)
+    # The gradients of fp16 need the care that `GradientSums` takes.
+    if simple is not None and size >= count and (head.hidden.dtype is torch.bfloat16 or not any(needed)):
+        return HeadLoss(*simple_loss(head, options, needed, per_token, reduction == "mean"))
 
     flat = Head(
-        _flatten(head.hidden.detach(), rows),
+        flatten_rows(head.hidden.detach(), rows),
         head.weight.detach(),
         None if head.bias is None else head.bias.detach(),
-        _flatten(head.ids, rows),
-        _flatten(head.temperatures, rows),
+        flatten_rows(head.ids, rows),
+        flatten_rows(head.temperatures, rows),
     )
-    spread = [
-        None if value is None else spread_over_rows(f"token_inputs[{index}]", shards.whole(value), rows, device)
-        for index, value in enumerate(token_inputs)
-    ]
     live = flat.ids != ignore_index
     live = live.any(1) if live.dim() == 2 else live
     divisor = live.sum().clamp(min=1) if reduction == "mean" else None
-    objective = _Objective(token_loss, [_flatten(value, rows) for value in spread], live, divisor, entropy_in_loss)
+    objective = _Objective(per_token, live, divisor)
 
     if any(needed):
-        logp, entropy, sums = _score_in_chunks(flat, objective, needed, chunk_rows, options, eager)
+        logp, entropy, sums = _score_in_chunks(flat, objective, needed, size, options, eager)
         loss = sums.attach(objective.evaluate(slice(None), logp, entropy), head, backend)
     else:
         scores, _ = _score(flat, options, eager)
@@ -104,33 +110,19 @@ def _check(token_loss: object, inputs: object, reduction: str, entropy_in_loss: 
         raise ValueError(f"chunk_rows must be a positive integer, not {chunk_rows!r}")
 
 
-def _flatten(tensor: Any, rows: Sequence[int]) -> Any:
-    if tensor is None:
-        return None
-    return tensor.flatten(0, len(rows) - 1) if len(rows) else tensor[None]
-
-
 class _Objective(NamedTuple):
     """Holds the loss as a function of each token's logp and entropy."""
 
-    token_loss: Callable[..., torch.Tensor] | None
-    token_inputs: list[torch.Tensor | None]
+    token_loss: TokenLoss | None  # None for the cross-entropy
     live: torch.Tensor
     divisor: torch.Tensor | None
-    uses_entropy: bool
 
     def evaluate(self, span: slice, logp: torch.Tensor, entropy: torch.Tensor | None = None) -> torch.Tensor:
         """Return the share of the loss that comes from the rows in `span`."""
-        live = self.live[span]
         if self.token_loss is None:
             total = -logp.sum()  # an ignored id has logp 0
         else:
-            inputs = [None if value is None else value[span] for value in self.token_inputs]
-            losses = self.token_loss(logp, entropy, *inputs) if self.uses_entropy else self.token_loss(logp, *inputs)
-            if not isinstance(losses, torch.Tensor) or losses.shape != live.shape:
-                found = tuple(losses.shape) if isinstance(losses, torch.Tensor) else type(losses).__name__
-                raise ValueError(f"token_loss must return a loss for each token, {tuple(live.shape)}, not {found}")
-            total = torch.where(live, losses.float(), 0).sum()
+            total = torch.where(self.live[span], self.token_loss.of_span(span).evaluate(logp, entropy), 0).sum()
         return total if self.divisor is None else total / self.divisor
 
     def slopes(self, span: slice, scores: Scores) -> list[Any]:
@@ -138,18 +130,17 @@ class _Objective(NamedTuple):
         if self.token_loss is None:
             slope = torch.full_like(scores.logp, -1)
             return [slope if self.divisor is None else slope.div_(self.divisor), None]
-        values = [scores.logp, scores.entropy] if self.uses_entropy else [scores.logp]
+        uses_entropy = self.token_loss.uses_entropy
+        values = [scores.logp, scores.entropy] if uses_entropy else [scores.logp]
         if torch.compiler.is_compiling():
             slopes = torch.func.grad(lambda values: self.evaluate(span, *values))(values)
         else:
-            # torch.func refuses to run under activation checkpointing. These hooks hide the small graph from that.
-            with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x):
+            with private_graph():  # torch.func refuses to run under activation checkpointing
                 leaves = [value.detach().requires_grad_() for value in values if value is not None]
                 share = self.evaluate(span, *leaves)
-                if not share.requires_grad:
-                    raise ValueError("token_loss must be differentiable, but its result does not depend on logp")
+                check_differentiable(share)
                 slopes = torch.autograd.grad(share, leaves, materialize_grads=True)
-        return [slopes[0].detach(), slopes[1].detach() if self.uses_entropy else None]
+        return [slopes[0].detach(), slopes[1].detach() if uses_entropy else None]
 
 
 def _score(head: Head, options: Options, eager: bool) -> tuple[Scores, Kept | None]:
@@ -157,12 +148,10 @@ def _score(head: Head, options: Options, eager: bool) -> tuple[Scores, Kept | No
 
 
 def _score_in_chunks(
-    head: Head, objective: _Objective, needed: list[bool], chunk_rows: int | None, options: Options, eager: bool
+    head: Head, objective: _Objective, needed: list[bool], size: int, options: Options, eager: bool
 ) -> tuple[torch.Tensor, torch.Tensor | None, GradientSums]:
     hidden, weight, bias, ids, temperatures = head
-    rows = hidden.shape[0]
-    size = chunk_rows or default_chunk_rows(rows, weight.shape[0], weight.shape[1], options.group is not None)
-    chunks = max(1, (rows + size - 1) // size)
+    chunks = max(1, (hidden.shape[0] + size - 1) // size)
     sums = GradientSums(Linear(hidden, weight, bias), needed, chunks <= _ROUNDED_CHUNKS, eager)
     logps, entropies = [], []
     for index in range(chunks):

@@ -40,9 +40,8 @@ def logits_gradient(
 
 def _write(out: torch.Tensor, logits: torch.Tensor, upstream: Upstream, options: Options) -> None:
     if logits.numel():
-        GradientWriter(upstream, options).write(
-            row_kernels("logp", logits, options.backend).logits_grad, logits, 0, out
-        )
+        kernels = row_kernels("logp", logits, options.backend)
+        GradientWriter(upstream, options, kernels.MAX_IDS).write(kernels.logits_grad, logits, 0, out)
 
 
 @torch.library.custom_op(

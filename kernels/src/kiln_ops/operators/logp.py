@@ -6,11 +6,12 @@ import torch
 
 from kiln_ops.backends import row_kernels
 from kiln_ops.backends.interface import Forward, Picks
-from kiln_ops.operators import shards, shortcuts
+from kiln_ops.operators import shards
 from kiln_ops.operators.arguments import OPTIONS_SCHEMA, Options, check_ids, check_rows, read_softcap, read_temperature
 from kiln_ops.operators.eager import is_eager
 from kiln_ops.operators.logits_backward import logits_gradient
 from kiln_ops.operators.scores import Scores, Upstream, empty_scores, fill_scores, scaling_of
+from kiln_ops.operators.shortcuts.logits import simple_logp
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -54,8 +55,8 @@ def logp(
     `inplace_backward` lets the gradient overwrite the logits, and any tensor that they are a slice of. `group` says
     that each of its ranks holds a shard of the vocabulary. `backend` forces one: see `explain`.
     """
-    if softcap is None and group is None and not inplace_backward:
-        result = shortcuts.logp(logits, ids, ignore_index, temperature, return_entropy, backend)
+    if group is None:
+        result = simple_logp(logits, ids, ignore_index, temperature, softcap, return_entropy, inplace_backward, backend)
         if result is not None:
             return result
     if shards.any_dtensor(logits, ids, temperature):
@@ -86,7 +87,8 @@ def _score(logits: torch.Tensor, ids: torch.Tensor, temperatures: torch.Tensor |
 
     scores = empty_scores(ids, logits.shape[:-1], options)
     if ids.numel():
-        fill_scores(scores, reduce_rows, logits.shape[-1], ids, scaling_of(temperatures, options), options)
+        scaling = scaling_of(temperatures, options)
+        fill_scores(scores, reduce_rows, kernels.MAX_IDS, logits.shape[-1], ids, scaling, options)
     return scores
 
 

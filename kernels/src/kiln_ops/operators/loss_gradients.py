@@ -1,5 +1,6 @@
 """Sums the gradients of `linear_loss` over its chunks in the forward pass, and gives them to autograd later."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -69,8 +70,14 @@ class GradientSums:
     def attach(self, loss: torch.Tensor, head: Head, backend: str | None) -> torch.Tensor:
         """Return `loss`, joined to the graph of the head's tensors."""
         hidden = None if self._hidden is None else self._hidden.view(head.hidden.shape)
-        sums = (hidden, self._weight, self._bias, self._unit)
-        return _Attach.apply(head.hidden, head.weight, head.bias, loss, *sums, backend)
+        return attach_gradients(loss, head, (hidden, self._weight, self._bias), self._unit, backend)
+
+
+def attach_gradients(
+    loss: torch.Tensor, head: Head, gradients: Sequence[Any], unit: torch.Tensor | None, backend: str | None
+) -> torch.Tensor:
+    """Return `loss`, joined to the graph with the finished gradients of the hidden states, the weight and the bias."""
+    return _Attach.apply(head.hidden, head.weight, head.bias, loss, *gradients, unit, backend)
 
 
 class _Attach(torch.autograd.Function):

@@ -1,7 +1,7 @@
 """What `logp` and `linear_logp` share on either side of their kernels.
 
-A kernel finishes a row by itself when the row has one id and all its logits are here. For K ids, or for a shard of the
-vocabulary, the kernel gives the row's statistics and the logits at the ids, and this module does the rest.
+A kernel finishes a row by itself when all its logits are here and it has one id, or no more than the back end takes.
+Otherwise the kernel gives the row's statistics and the logits at the ids, and this module does the rest.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import torch
 
-from kiln_ops.backends.interface import SKIPPED, Backward, Forward, Picks, Scaling
+from kiln_ops.backends.interface import SKIPPED, Backward, Forward, Picks, Scaling, SeveralIds
 from kiln_ops.operators import shards
 from kiln_ops.operators.arguments import Options
 
@@ -22,9 +22,8 @@ class Scores(NamedTuple):
     logp: torch.Tensor  # in the shape of the ids
     entropy: torch.Tensor | None
     stats: torch.Tensor  # [rows, 4], over the whole vocabulary
-    # These two are None when the kernel finishes each row by itself.
-    columns: torch.Tensor | None  # [rows, K]: each id's column among this rank's logits, or -1
-    picked: torch.Tensor | None  # [rows, K]: each id's capped logit, or NaN for a bad id
+    columns: torch.Tensor | None  # [rows, K], for a shard: each id's column among this rank's logits, or -1
+    picked: torch.Tensor | None  # [rows, K], for a shard or K ids: each id's capped logit, or NaN for a bad id
 
     def padded(self) -> tuple[torch.Tensor, ...]:
         """Return the fields as a custom op can: with an empty tensor in place of None."""
@@ -33,8 +32,8 @@ class Scores(NamedTuple):
     @classmethod
     def from_padded(cls, fields: Sequence[torch.Tensor], options: Options) -> "Scores":
         logp, entropy, stats, columns, picked = fields
-        picks = (columns, picked) if columns.dim() == 2 else (None, None)
-        return cls(logp, entropy if options.entropy else None, stats, *picks)
+        entropy, columns = entropy if options.entropy else None, None if options.group is None else columns
+        return cls(logp, entropy, stats, columns, picked if picked.dim() == 2 else None)
 
 
 def needs_picks(ids: torch.Tensor, rows: tuple[int, ...], group: str | None) -> bool:
@@ -47,10 +46,9 @@ def empty_scores(ids: torch.Tensor, rows: tuple[int, ...], options: Options) -> 
     logp = ids.new_empty(ids.shape, dtype=torch.float32)
     entropy = logp.new_empty(rows) if options.entropy else None
     stats = logp.new_empty((count, 4))
-    if not needs_picks(ids, rows, options.group):
-        return Scores(logp, entropy, stats, None, None)
-    picked = logp.new_empty((count, per_row))
-    return Scores(logp, entropy, stats, torch.empty_like(picked, dtype=torch.int64), picked)
+    picked = logp.new_empty((count, per_row)) if needs_picks(ids, rows, options.group) else None
+    columns = None if options.group is None else logp.new_empty((count, per_row), dtype=torch.int64)
+    return Scores(logp, entropy, stats, columns, picked)
 
 
 def scaling_of(temperatures: torch.Tensor | None, options: Options) -> Scaling:
@@ -61,9 +59,15 @@ def packed_ids(ids: torch.Tensor) -> torch.Tensor:
     return (ids if ids.dtype == torch.int64 else ids.long()).contiguous()
 
 
+def kernels_finish(scores: Scores, max_ids: int, options: Options) -> bool:
+    """Return whether kernels that take up to `max_ids` ids a row compute all of `scores` by themselves."""
+    return options.group is None and (scores.picked is None or scores.picked.shape[1] <= max_ids)
+
+
 def fill_scores(
     scores: Scores,
     kernel: Callable[[Forward, Picks | None], None],
+    max_ids: int,
     width: int,
     ids: torch.Tensor,
     scaling: Scaling,
@@ -72,16 +76,16 @@ def fill_scores(
     """Compute `scores` with `kernel`, which reduces this rank's `width` columns of logits."""
     logp, entropy, stats, columns, picked = scores
     ids = packed_ids(ids)
-    if columns is None or picked is None:
-        kernel(Forward(ids, None, options.ignore_index, scaling, logp, stats, entropy), None)
+    if picked is None or kernels_finish(scores, max_ids, options):
+        kernel(Forward(ids, None, options.ignore_index, scaling, logp, stats, entropy, picked), None)
         return
 
-    ids = ids.view(columns.shape)
+    ids = ids.view(picked.shape)
     ignored = ids == options.ignore_index
     skipped = ignored.all(1, keepdim=True)
     start, vocabulary = (0, width) if options.group is None else shards.find_span(width, ids, options.group)
     elsewhere = ignored | (ids < start) | (ids >= start + width)
-    torch.sub(ids, start, out=columns).masked_fill_(elsewhere, -1)
+    columns = torch.sub(ids, start, out=columns).masked_fill_(elsewhere, -1)
     # Column 0 stands in for the id of a row that is needed, and 1 marks a row that is not.
     request = Forward(skipped.long(), None, 1, scaling, stats.new_empty(len(stats)), stats, entropy)
     kernel(request, Picks(columns, picked))
@@ -118,21 +122,27 @@ UPSTREAM_SCHEMA = (
 class GradientWriter:
     """Writes the gradient of any range of this rank's columns."""
 
-    def __init__(self, upstream: Upstream, options: Options) -> None:
+    def __init__(self, upstream: Upstream, options: Options, max_ids: int) -> None:
         ids, stats, columns, picked, temperatures, grad_logp, grad_entropy = upstream
         stats, scaling = stats.contiguous(), scaling_of(temperatures, options)
         grad_entropy = None if grad_entropy is None else grad_entropy.contiguous()
         self._at_ids: Picks | None = None
-        if columns is None or picked is None:
-            self._rows = (packed_ids(ids), stats, grad_logp.contiguous(), grad_entropy, scaling)
+        self._several: SeveralIds | None = None
+        ids = packed_ids(ids)
+        columns = ids if columns is None else columns.contiguous()
+        if picked is None or picked.shape[1] <= max_ids:
+            self._rows = (ids, stats, grad_logp.contiguous(), grad_entropy, scaling)
+            if picked is not None:
+                totals = stats.new_empty(stats.shape[0])
+                self._several = SeveralIds(options.ignore_index, columns, picked.contiguous(), totals)
             return
 
-        grad_logp = grad_logp.reshape(columns.shape)
-        unused = (ids.reshape(columns.shape) == options.ignore_index) | (grad_logp == 0)
+        columns, grad_logp = columns.view(picked.shape), grad_logp.reshape(picked.shape)
+        unused = (ids.view(picked.shape) == options.ignore_index) | (grad_logp == 0)
         grad_logp = torch.where(picked.isnan(), picked, grad_logp).masked_fill_(unused, 0)
-        if columns.shape[1] == 1:
+        if columns.shape[1] == 1:  # any kernel takes one id, once the statistics have its logit
             stats = torch.cat([stats[:, :2], picked, stats[:, 3:]], dim=1)
-            self._rows = (columns.contiguous(), stats, grad_logp.contiguous(), grad_entropy, scaling)
+            self._rows = (columns, stats, grad_logp.contiguous(), grad_entropy, scaling)
             return
         # The kernel treats no column as an id, and the entries at the ids are written afterwards.
         grad_total = grad_logp.sum(1, keepdim=True)
@@ -141,7 +151,7 @@ class GradientWriter:
 
     def write(self, kernel: Callable[[Source, Backward], None], source: Source, first: int, out: torch.Tensor) -> None:
         """Fill `out` with the gradient of the columns from `first` on, which `source` holds or stands for."""
-        kernel(source, Backward(*self._rows, first, out))
+        kernel(source, Backward(*self._rows, first, out, self._several))
         if self._at_ids is None:
             return
         columns, values = (tensor.reshape(*out.shape[:-1], -1) for tensor in self._at_ids)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import triton
-from kiln_ops.backends import keeping
+from kiln_ops.backends import small_steps
 from kiln_ops.backends.interface import Backward, Forward, Kept, Linear, Picks, RatioKl, Scaling
 from kiln_ops.backends.triton import linear as linear_kernels
 from kiln_ops.backends.triton import rows as row_kernels
@@ -17,14 +17,18 @@ _ROW_BLOCK = 4096
 _MERGE_BLOCK = 256
 _TILE_COLUMNS = 128
 
-rescale = keeping.rescale
-scale_rows = keeping.scale_rows
+MAX_IDS = 0
+SKIPS_ROWS = False
+
+order_rows = small_steps.order_rows
+rescale = small_steps.rescale
+scale_rows = small_steps.scale_rows
 
 
 def row_stats(logits: torch.Tensor, forward: Forward) -> None:
     logits, axes = as_rows(logits, 3)
     unit = _unit(logits, axes)
-    ids, mask, ignore_index, scaling, *results = forward
+    ids, mask, ignore_index, scaling, *results, _, _ = forward
     arguments = (*_layout(axes, unit, logits.shape[-1]), ids, mask, ignore_index, *_scaling(scaling), *results)
     # Fusing multiplies into adds would depend on the layout, and so on where a row starts.
     launch(row_kernels.row_stats, ids.numel(), logits, *arguments, UNIT=unit, BLOCK=_ROW_BLOCK, enable_fp_fusion=False)
@@ -54,7 +58,7 @@ def ratio_kl(terms: RatioKl) -> None:
 
 def linear_stats(linear: Linear, forward: Forward, kept: Kept | None, picks: Picks | None) -> None:
     rows, vocabulary = linear.hidden.shape[0], linear.weight.shape[0]
-    ids, mask, ignore_index, scaling, logp, stats, entropy = forward
+    ids, mask, ignore_index, scaling, logp, stats, entropy, _, _ = forward
     tiles = triton.cdiv(vocabulary, _TILE_COLUMNS)
     partials = (stats.new_empty((rows, tiles, 2)), None if entropy is None else stats.new_empty((rows, tiles)))
     storing = (None, 0) if kept is None else (kept.matrix, kept.matrix.stride(0))
@@ -63,7 +67,7 @@ def linear_stats(linear: Linear, forward: Forward, kept: Kept | None, picks: Pic
     request = (ids, mask, ignore_index, scaling.scale, scaling.temperatures, logp, stats, entropy)
     launch(linear_kernels.merge_tiles, rows, *partials, tiles, vocabulary, *request, BLOCK=_MERGE_BLOCK)
     if kept is not None:
-        keeping.differentiate_in_place(logits_grad, kept, vocabulary, forward)
+        small_steps.differentiate_in_place(logits_grad, kept, vocabulary, forward)
 
 
 def linear_grad(linear: Linear, backward: Backward) -> None:
@@ -87,7 +91,7 @@ def _scaling(scaling: Scaling) -> tuple[object, ...]:
 
 
 def _upstream(backward: Backward) -> tuple[object, ...]:
-    ids, stats, grad_logp, grad_entropy, scaling, first_column, _ = backward
+    ids, stats, grad_logp, grad_entropy, scaling, first_column, _, _ = backward
     return ids, stats, grad_logp, grad_entropy, *_scaling(scaling), first_column
 
 

@@ -1,4 +1,4 @@
-"""The small steps around kept logits in plain torch, for the back ends that have no kernels for them."""
+"""The small steps around a head's products in plain torch, for the back ends that have no kernels for them."""
 
 from collections.abc import Callable
 
@@ -32,3 +32,8 @@ def scale_rows(rows: torch.Tensor, grad_logp: torch.Tensor, factors: torch.Tenso
 
 def rescale(gradient: torch.Tensor, factor: torch.Tensor) -> None:
     gradient.mul_(factor)
+
+
+def order_rows(ids: torch.Tensor, rows: int, ignore_index: int) -> torch.Tensor:
+    skipped = (ids.view(rows, -1) == ignore_index).all(1)
+    return torch.cat([skipped.argsort(stable=True), rows - skipped.sum(0, keepdim=True)])
