@@ -11,7 +11,12 @@ import kiln_ops
 
 MAIN_SHAPES = [(8192, 151936), (4096, 50257)]
 # These are timed against Quack alone.
-OTHER_SHAPES = [(1024, 32000), (1024, 128256), (2048, 65536), (4096, 32000), (4096, 262144), (32768, 8192)]
+OTHER_SHAPES = [
+    *((rows, vocabulary) for rows in (1024, 4096) for vocabulary in (2048, 8192, 32000, 65536, 128256)),
+    (2048, 32768),
+    (4096, 262144),
+    (32768, 8192),
+]
 SEQUENCES = 8
 
 
