@@ -19,7 +19,8 @@ _PARSED = re.compile(r"\S+: \w+$|  (wheel|gpu|suite \w+:|benchmark \w+:|bundle|r
 def masked(value: Any, key: str = "") -> Any:
     """Hide times, and the sentences that explain a verdict. Whether each is there stays visible."""
     if key in ("seconds", "slowest") and isinstance(value, dict):
-        return dict.fromkeys(sorted(value), "MASKED")
+        # Whether a run downloads anything depends on what other tests have left in the cache that they share.
+        return dict.fromkeys(sorted(value.keys() - {"download"}), "MASKED")
     if key in ("time", "seconds", "reason", "problems", "gaps", "warnings") and value:
         return ["MASKED"] * len(value) if isinstance(value, list) else "MASKED"
     if key == "kiln":

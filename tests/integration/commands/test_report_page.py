@@ -75,6 +75,9 @@ def test_the_page_shows_a_run_as_text_and_loads_nothing_else(project, tmp_path):
     assert f"Captured stdout call -----------------------------\n{MARKUP}" in text
     assert "30% worse" in text and "suite unit" in text
 
-    kiln(project, *shlex.split(re.search(r"^kiln (check .*test_sizes.*)$", text, re.MULTILINE)[1]), expect=1)
-    unit = receipt(project)["suites"]["unit"]
-    assert (unit["failed"], unit["passed"], unit["deselected"]) == (1, 0, 3)
+    # The first command repeats both failures, and the second is that of the one test.
+    commands = re.findall(r"^kiln (check .*test_sizes.*)$", text, re.MULTILINE)
+    for command, failures in zip(commands, (2, 1), strict=True):
+        kiln(project, *shlex.split(command), expect=1)
+        unit = receipt(project)["suites"]["unit"]
+        assert (unit["failed"], unit["passed"], unit["skipped"]) == (failures, 0, 0)
