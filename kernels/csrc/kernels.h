@@ -195,7 +195,7 @@ void linear_stats(Linear linear, Forward forward, LinearOptions options, const A
 void linear_grad(const Linear& linear, const Backward& backward, const Rows& out, const Allocate& allocate,
                  Stream stream);
 void order_rows(const RowOrder& request, Stream stream);
-// Copies the inputs of each row into `order`, and points `linear` and `forward` at the copies.
+// Copies the rows' inputs in the given `order`, and points `linear` and `forward` at the copies.
 void gather_rows(Linear& linear, Forward& forward, const int64_t* order, const Allocate& allocate, Stream stream);
 void sum_tokens(const TokenSum& request, Stream stream);
 }  // namespace sm90

@@ -29,7 +29,10 @@ def what_to_keep(head: Head, softcap: float, group: str | None, differentiates_e
 
 
 def can_skip(head: Head, trains_eagerly: bool) -> bool:
-    """Return whether to skip ignored rows. In a CUDA graph, backward cannot, and so wants all the rows."""
+    """Return whether the forward pass may skip ignored rows.
+
+    A backward pass in a CUDA graph multiplies every row, so its forward pass must keep the logits of every row.
+    """
     return not (trains_eagerly and is_capturing(head.hidden))
 
 

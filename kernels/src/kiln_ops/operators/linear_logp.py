@@ -68,8 +68,7 @@ def linear_logp(
 
     `hidden` is `[..., hidden size]`, `weight` is `[vocabulary, hidden size]` and `bias` is `[vocabulary]`.
     Backward multiplies the logits again, unless `keep_logits` spends the memory to save them. `skip_ignored` leaves
-    ignored rows out of the products, but may make the host wait for the GPU. The other keywords are those of
-    `logp`.
+    ignored rows out of the products, but may make the host wait for the GPU. The other keywords are as in `logp`.
     """
     simple = None if group is not None else read_simple_head(hidden, weight, bias, ids, temperature, backend)
     head, scale, name = simple or read_head(hidden, weight, bias, ids, temperature, group)

@@ -11,7 +11,10 @@ class RowOrder:
     """Holds the result of a back end's `order_rows`, of which the host needs the number of live rows."""
 
     def __init__(self, order: torch.Tensor, read_early: bool = False) -> None:
-        """With `read_early`, which needs CUDA, the host gets that number without waiting for later work."""
+        """Keep `order`, and start copying its count to the host at once if `read_early` is true, which needs CUDA.
+
+        The host then does not have to wait for the products that are queued after the count.
+        """
         self._order, self._count = order, order[-1]
         self._arrived = None
         if read_early:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kiln_ops.backends.abi import Fields
+from kiln_ops.backends.abi import Fields, address
 
 
 def gradient_request(
@@ -24,7 +24,7 @@ def gradient_request(
     totals = None if picked is None else stats.new_empty(stats.shape[0])
     tensors = (ids, stats, grad_logp, grad_entropy, temperatures, picked, totals)
     held = [None if tensor is None else tensor.contiguous() for tensor in tensors]
-    *upstream, temperatures_at, picked_at, totals_at = [0 if tensor is None else tensor.data_ptr() for tensor in held]
+    *upstream, temperatures_at, picked_at, totals_at = map(address, held)
     ignore_index, scale, softcap = options[:3]
     several = (0 if picked is None else picked.shape[1], ignore_index, upstream[0], picked_at, totals_at)
     return held, (*upstream, scale, temperatures_at, softcap, 0, *several)

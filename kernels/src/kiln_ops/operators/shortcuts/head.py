@@ -20,7 +20,7 @@ from kiln_ops.operators.scores import Upstream
 from kiln_ops.operators.shortcuts.conditions import is_aligned, is_simple_backward
 from kiln_ops.operators.shortcuts.gradient_request import gradient_request
 
-Gradients = tuple[torch.Tensor | None, ...]
+InputGradients = tuple[torch.Tensor | None, ...]
 
 
 class Saved(NamedTuple):
@@ -47,7 +47,7 @@ def score(head: Head, options: Options, saves: bool) -> tuple[torch.Tensor, torc
     rows, (vocabulary, size) = ids.numel() // (id_count or 1), weight.shape
     logp = torch.empty_like(ids, dtype=torch.float32)
     entropy = logp.new_empty(hidden.shape[:-1]) if with_entropy else None
-    bias = None if bias is None else padded_bias(bias)
+    bias = padded_bias(bias)
     order = sm90.order_rows(ids, rows, ignore_index) if skip_ignored else None
     saved, stats_at, picked_at, matrix_at, factors_at = None, 0, 0, 0, 0
     if saves:
@@ -72,7 +72,7 @@ def differentiate(
     grad_logp: Any,
     grad_entropy: torch.Tensor | None,
     needed: Sequence[bool],
-) -> Gradients:
+) -> InputGradients:
     """Return the `needed` gradients of the hidden states, the weight and the bias."""
     hidden, weight, bias, ids, temperatures = head
     stats, picked, matrix, factors, bias_in_fp32, order = saved
@@ -109,7 +109,7 @@ def _multiply_again(
     request: tuple[float, ...],
     stats: torch.Tensor,
     needed: Sequence[bool],
-) -> Gradients:
+) -> InputGradients:
     """Do what `linear_backward` does for a single slice."""
     rows, (vocabulary, size), dtype = hidden.shape[0], weight.shape, DTYPE_CODES[hidden.dtype]
     padded = round_up(vocabulary, TILE_COLUMNS)
@@ -132,7 +132,7 @@ def _multiply_kept(
     grad_logp: torch.Tensor,
     factors: torch.Tensor,
     needed: Sequence[bool],
-) -> Gradients:
+) -> InputGradients:
     """Do what `linear_backward` does for a kept gradient, if the bias needs none."""
     matrix = matrix.narrow(1, 0, weight.shape[0])
     grad_hidden = grad_weight = None
@@ -157,7 +157,7 @@ class _LinearLogp(torch.autograd.Function):
         return logp, entropy
 
     @staticmethod
-    def backward(ctx: Any, grad_logp: Any, grad_entropy: Any) -> Gradients:
+    def backward(ctx: Any, grad_logp: Any, grad_entropy: Any) -> InputGradients:
         if grad_logp is None and grad_entropy is None:
             return None, None, None, None
         tensors, (options, bias_in_fp32, order) = ctx.saved_tensors, ctx.settings

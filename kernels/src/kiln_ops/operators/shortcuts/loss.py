@@ -32,7 +32,8 @@ def simple_loss(
     with torch.no_grad():
         logp, entropy, saved = score(head, options, True)
         if token_loss is None:
-            loss, slopes, has_other_inputs = *_cross_entropy_and_slopes(logp, rows, reduction), False
+            loss, slopes = _cross_entropy_and_slopes(logp, rows, reduction)
+            has_other_inputs = False
         else:
             loss, slopes, has_other_inputs = _loss_and_slopes(token_loss, logp, entropy, rows, reduction)
         gradients = differentiate(head, saved, options, slopes[0], slopes[1], needed)
@@ -70,9 +71,13 @@ def _cross_entropy_and_slopes(
 def _loss_and_slopes(
     token_loss: TokenLoss, logp: torch.Tensor, entropy: Any, rows: Sequence[int], reduction: Reduction
 ) -> tuple[torch.Tensor, Sequence[Any], bool]:
-    """Return the loss, its derivatives by logp and by the entropy or None, and whether it has further ones."""
+    """Return the loss, its derivatives by logp and by the entropy, and whether any other tensor needs its gradient.
+
+    The derivative by the entropy is None if the loss does not use the entropy.
+    """
     with private_graph():
-        leaves = [value.detach().requires_grad_() for value in (logp, entropy)[: 1 + token_loss.uses_entropy]]
+        values = (logp, entropy) if token_loss.uses_entropy else (logp,)
+        leaves = [value.detach().requires_grad_() for value in values]
         losses = _losses(token_loss, leaves[0], leaves[1] if token_loss.uses_entropy else None, rows)
     check_differentiable(losses)
     weights = torch.empty_like(losses)
